@@ -1,0 +1,47 @@
+"""A runtime for TensorFlow Lite (LiteRT) models: NumPy kernels, an op resolver and a compiler."""
+
+from runtime.context import Context, Limits
+from runtime.errors import (
+    DeadlineError,
+    Error,
+    ExecutionError,
+    InputError,
+    InvalidModelError,
+    MemoryBudgetError,
+    UnsupportedError,
+)
+from runtime.format.reader import load
+from runtime.graph import Model, Node, Signature, Tensor
+from runtime.interpreter import Interpreter, OpResolverType
+from runtime.registry import builtin, custom, flex
+from runtime.reports import CatalogueEntry, Report, catalogue, report
+from runtime.session import Session
+from runtime.state import State
+
+__all__ = [
+    "CatalogueEntry",
+    "Context",
+    "DeadlineError",
+    "Error",
+    "ExecutionError",
+    "InputError",
+    "Interpreter",
+    "InvalidModelError",
+    "Limits",
+    "MemoryBudgetError",
+    "Model",
+    "Node",
+    "OpResolverType",
+    "Report",
+    "Session",
+    "Signature",
+    "State",
+    "Tensor",
+    "UnsupportedError",
+    "builtin",
+    "catalogue",
+    "custom",
+    "flex",
+    "load",
+    "report",
+]

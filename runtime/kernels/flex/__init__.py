@@ -1,0 +1,1 @@
+"""TensorFlow's operators, as Flex nodes carry them."""

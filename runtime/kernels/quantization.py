@@ -1,0 +1,43 @@
+"""Between stored integers and real values."""
+
+import numpy as np
+
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Tensor
+
+_NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
+
+
+def integer_range(tensor: Tensor) -> tuple[int, int]:
+    limits = np.iinfo(tensor.dtype)
+    return _NARROW_RANGES.get(tensor.type, (limits.min, limits.max))
+
+
+def parameters(tensor: Tensor, rank: int) -> tuple[Array, Array]:
+    """A tensor's scales and zero points, shaped to broadcast against its values."""
+    quantization = tensor.quantization
+    if quantization is None:
+        raise UnsupportedError(f'tensor "{tensor.name}" has no quantization parameters', "tensor_type")
+    scale, zero_point = quantization.scale, quantization.zero_point
+    if quantization.block_size:
+        return scale.repeat(quantization.block_size, -1), zero_point.repeat(quantization.block_size, -1)
+    shape = () if quantization.per_tensor else (-1,) + (1,) * (rank - quantization.axis - 1)
+    return scale.reshape(shape), zero_point.reshape(shape)
+
+
+def round_away(x: Array) -> Array:
+    """The nearest integer; a tie goes away from zero, as in C."""
+    whole = np.trunc(x)
+    rounded: Array = whole + np.trunc((x - whole) * 2)
+    return np.where(np.isfinite(x), rounded, x)
+
+
+def dequantize(x: Array, tensor: Tensor) -> Array:
+    scale, zero_point = parameters(tensor, x.ndim)
+    real: Array = (x - zero_point).astype(np.float32) * scale
+    return real
+
+
+def quantize(x: Array, tensor: Tensor) -> Array:
+    scale, zero_point = parameters(tensor, x.ndim)
+    return np.asarray(np.clip(round_away(x / scale) + zero_point, *integer_range(tensor))).astype(tensor.dtype)

@@ -1,0 +1,80 @@
+"""What a model remembers between runs, and its form as bytes."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from runtime.errors import InputError
+from runtime.graph import DTYPES, Array
+
+_FORMAT = 1
+
+
+class State:
+    """Variables and resources by key. Get one from `Session.new_state`, and use it in one run at a time.
+
+    A value is never changed in place, only replaced, so copying a state is cheap and a failed run leaves no trace.
+    Values are arrays, None, numbers, text, bytes, and tuples and dicts of those.
+    """
+
+    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+        self._values = dict(values or {})
+
+    def copy(self) -> "State":
+        return State(self._values)
+
+    def to_bytes(self) -> bytes:
+        """An .npz archive with no pickles in it."""
+        arrays: dict[str, Any] = {}
+        tree = json.dumps({"format": _FORMAT, "values": _encode(self._values, arrays)})
+        archive = io.BytesIO()
+        np.savez(archive, tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
+        return archive.getvalue()
+
+    @classmethod
+    def from_bytes(cls, saved: bytes) -> "State":
+        try:
+            with np.load(io.BytesIO(saved), allow_pickle=False) as arrays:
+                tree = json.loads(arrays["tree"].tobytes())
+                if tree["format"] != _FORMAT:
+                    raise ValueError(f"it has format {tree['format']}")
+                return cls(_decode(tree["values"], arrays))
+        except (ValueError, LookupError, TypeError, OSError, EOFError, RecursionError, zipfile.BadZipFile) as error:
+            raise InputError(f"these bytes are not a saved state ({error})") from None
+
+
+def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+    match value:
+        case np.ndarray() if value.dtype.hasobject:
+            return ["objects", value.shape, [_encode(item, arrays) for item in value.flat]]
+        case np.ndarray() | np.generic():
+            key = str(len(arrays))
+            arrays[key] = np.frombuffer(value.tobytes(), np.uint8)
+            return ["array" if isinstance(value, np.ndarray) else "scalar", value.shape, value.dtype.name, key]
+        case bytes():
+            return ["bytes", value.decode("latin-1")]
+        case tuple() | list():
+            return ["tuple", [_encode(item, arrays) for item in value]]
+        case Mapping():
+            return ["dict", [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]]
+    return value
+
+
+def _decode(tree: Any, arrays: Mapping[str, Array]) -> Any:
+    match tree:
+        case ["objects", shape, items]:
+            return np.fromiter((_decode(item, arrays) for item in items), object).reshape(shape)
+        case ["array" | "scalar" as kind, shape, type, key]:
+            array = arrays[key].view(DTYPES[type]).reshape(shape)
+            return array if kind == "array" else array[()]
+        case ["bytes", str(text)]:
+            return text.encode("latin-1")
+        case ["tuple", items]:
+            return tuple(_decode(item, arrays) for item in items)
+        case ["dict", pairs]:
+            return {_decode(key, arrays): _decode(item, arrays) for key, item in pairs}
+    return tree
