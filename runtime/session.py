@@ -1,5 +1,6 @@
 """The thread-safe way to run a model."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -17,7 +18,14 @@ from runtime.state import State
 class Session:
     """Runs a model's signatures. `backend="reference"` keeps to the NumPy kernels."""
 
-    def __init__(self, model: Model, threads: int = 1, backend: Literal["compiled", "reference"] = "compiled") -> None:
+    def __init__(
+        self,
+        model: Model,
+        threads: int = 1,
+        backend: Literal["compiled", "reference"] = "compiled",
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
         if backend not in ("compiled", "reference") or threads < 1:
             raise InputError('backend is "compiled" or "reference", and threads is at least 1')
         self.model = model
