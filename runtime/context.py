@@ -15,6 +15,9 @@ from runtime.graph import Array, Function, Model, Shape
 #: Anything that computes arrays from arrays: a node, a compiled region or a whole subgraph.
 Runner: TypeAlias = Callable[[Sequence[Any], "Context"], Sequence[Array]]
 
+#: A subgraph can call itself. This many levels stay well inside Python's own recursion limit.
+_MAX_CALL_DEPTH = 64
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -34,10 +37,17 @@ class Context:
         #: What is left of the budget, as the executor counts it.
         self.free_bytes = math.inf if limits.bytes is None else limits.bytes
         self._runner = runner
+        self._depth = 0
 
     def call(self, subgraph: int | Function, inputs: Sequence[Array]) -> Sequence[Array]:
         self.check_deadline()
-        return self._runner(self.model.subgraph_index(subgraph))(inputs, self)
+        if self._depth == _MAX_CALL_DEPTH:
+            raise ValueError(f"subgraphs call each other more than {_MAX_CALL_DEPTH} deep")
+        self._depth += 1
+        try:
+            return self._runner(self.model.subgraph_index(subgraph))(inputs, self)
+        finally:
+            self._depth -= 1
 
     def check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
