@@ -1,9 +1,13 @@
 """Integer arithmetic that stands in for real factors, bit for bit as LiteRT's reference kernels do it."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime.graph import Array
+
+_ONE = 1 << 31
 
 
 def quantize_multiplier(real: ArrayLike) -> tuple[Array, Array]:
@@ -31,3 +35,82 @@ def rescale(x: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:
     """x times the factor that `quantize_multiplier` split, as int64. It rounds twice."""
     widened = np.left_shift(x, np.maximum(shift, 0), dtype=np.int64)
     return rounding_shift_right(doubling_high_multiply(widened, multiplier), np.maximum(np.negative(shift), 0))
+
+
+def rescale_wide(x: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:
+    """`rescale` for 64-bit sums: the multiplier keeps 15 bits, and there is one rounding, with ties upward."""
+    reduced = np.minimum(np.add(multiplier, 1 << 15, dtype=np.int64) >> 16, 0x7FFF)
+    count = np.subtract(15, shift, dtype=np.int64)
+    scaled: Array = (x * reduced + (1 << count >> 1)) >> count
+    return scaled
+
+
+def saturating_shift_left(x: Array, count: ArrayLike) -> Array:
+    shifted: Array = np.left_shift(x, count, dtype=np.int64).clip(-_ONE, _ONE - 1)
+    return shifted
+
+
+def leading_zeros(x: ArrayLike) -> Array:
+    """Of a positive number, as 32 bits."""
+    count: Array = 32 - np.frexp(np.asarray(x, np.float64))[1].astype(np.int64)
+    return count
+
+
+def exp_of_negative(x: Array, integer_bits: int) -> Array:
+    """exp(x) as a 31-bit fraction, for x <= 0 with `integer_bits` of its 31 before the point."""
+    point = 31 - integer_bits
+    quarter = 1 << (point - 2)
+    within_quarter = (x & (quarter - 1)) - quarter
+    result = _exp_near_zero(saturating_shift_left(within_quarter, integer_bits))
+    whole_quarters = within_quarter - x
+    for exponent in range(-2, min(integer_bits, 5)):
+        scaled = doubling_high_multiply(result, round(math.exp(-(2.0**exponent)) * _ONE))
+        result = np.where(whole_quarters & (1 << (point + exponent)), scaled, result)
+    if integer_bits > 5:
+        result = np.where(x < -(32 << point), 0, result)
+    return np.where(x == 0, _ONE - 1, result)
+
+
+def _exp_near_zero(x: Array) -> Array:
+    """On [-1/4, 0): four terms of the Taylor series around -1/8."""
+    at_centre = round(math.exp(-1 / 8) * _ONE)
+    x = x + _ONE // 8
+    square = doubling_high_multiply(x, x)
+    cube, fourth = doubling_high_multiply(square, x), doubling_high_multiply(square, square)
+    higher = doubling_high_multiply(rounding_shift_right(fourth, 2) + cube, round(_ONE / 3))
+    result: Array = at_centre + doubling_high_multiply(at_centre, x + rounding_shift_right(higher + square, 1))
+    return result
+
+
+def half_reciprocal(half: Array) -> Array:
+    """1 / half with two integer bits, for a 31-bit fraction in [1/2, 1]: three steps of Newton's method."""
+    one = _ONE // 4
+    x = round(48 / 17 * one) + doubling_high_multiply(half, round(-32 / 17 * one))
+    for _ in range(3):
+        x = x + saturating_shift_left(doubling_high_multiply(x, one - doubling_high_multiply(half, x)), 2)
+    return x
+
+
+def one_over_one_plus(x: Array) -> Array:
+    """1 / (1 + x) for a 31-bit fraction in [0, 1)."""
+    return saturating_shift_left(half_reciprocal((x + _ONE) >> 1), 1)
+
+
+def reciprocal(x: Array, integer_bits: int) -> tuple[Array, Array]:
+    """1 / x for x > 0, as a 31-bit fraction and the count of bits to shift it right by."""
+    headroom = leading_zeros(x)
+    return one_over_one_plus(np.left_shift(x, headroom, dtype=np.int64) - _ONE), integer_bits - headroom
+
+
+def inverse_sqrt(x: ArrayLike) -> tuple[Array, Array]:
+    """1 / sqrt(x) for integers, as a multiplier and a shift for `rescale`. Below 2, the factor is all but 1."""
+    values = np.maximum(x, 1, dtype=np.int64)
+    pairs = (leading_zeros(values) - 1) // 2 - 1  # Powers of four that bring a value into [2**27, 2**29).
+    normal = np.where(pairs < 0, values >> -2 * pairs, values << 2 * pairs)
+    half = rounding_shift_right(normal >> 1, 1)
+    root = np.full_like(values, 1 << 28)  # Newton's method, with three integer bits.
+    for _ in range(5):
+        cube = saturating_shift_left(doubling_high_multiply(doubling_high_multiply(root, root), root), 6)
+        root = saturating_shift_left(doubling_high_multiply(3 << 27, root) - doubling_high_multiply(half, cube), 3)
+    root = doubling_high_multiply(root, round(math.sqrt(0.5) * _ONE)) << np.maximum(pairs - 11, 0)
+    return np.where(values > 1, root, _ONE - 1), np.where(values > 1, np.minimum(pairs - 11, 0), 0)
