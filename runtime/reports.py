@@ -8,6 +8,7 @@ from runtime.engine import Engine
 from runtime.errors import UnsupportedError
 from runtime.format.schema import BUILTIN_NAMES
 from runtime.graph import Kind, Model, Node
+from runtime.kernels.flex.twins import BUILTIN_TWINS
 from runtime.resolver import flex_allowlist, lookup, registry, resolve
 
 Status = Literal["builtin", "flex", "custom", "unsupported"]
@@ -22,6 +23,8 @@ class Operator:
     stored_as: Kind
     #: For a Flex op: whether TensorFlow's Flex delegate accepts it.
     allowlisted: bool | None = None
+    #: For a Flex op: the builtin that does the same, for some types and attributes at least.
+    builtin_equivalent: str | None = None
     cause: str | None = None
     reason: str | None = None
     advice: str | None = None
@@ -96,7 +99,8 @@ def _signature_status(engine: Engine, subgraph: int) -> SignatureStatus:
 
 def _operator(kind: Kind, name: str) -> Operator:
     if kind == "flex":
-        return Operator(f"Flex{name}", kind, kind, allowlisted=name in flex_allowlist())
+        allowlisted, twin = name in flex_allowlist(), BUILTIN_TWINS.get(name)
+        return Operator(f"Flex{name}", kind, kind, allowlisted=allowlisted, builtin_equivalent=twin)
     return Operator(name, kind, kind)
 
 
