@@ -107,7 +107,7 @@ class Names(dict):
             return tf.constant(value, dtype)
         proto = tf.make_tensor_proto(value, dtype)
         placeholder = tf.compat.v1.placeholder(proto.dtype)
-        self.feeds[placeholder] = tf.make_ndarray(proto)
+        self.feeds[placeholder.name] = tf.make_ndarray(proto)
         return placeholder
 
 
@@ -134,9 +134,10 @@ def describe_node(node):
 
 
 def describe_graph(graph, inputs, outputs):
+    placeholders = {tensor.op.name for tensor in inputs}
     return {
         "inputs": {tensor.name: type_name(tensor) for tensor in inputs},
-        "nodes": [describe_node(node) for node in graph.get_operations() if not {*node.outputs} & {*inputs}],
+        "nodes": [describe_node(node) for node in graph.get_operations() if node.name not in placeholders],
         "outputs": [tensor.name for tensor in outputs],
     }
 
@@ -159,10 +160,11 @@ def record(line):
         exec(compile(ast.Module(statements, []), "case", "exec"), names)
         results = tf.nest.flatten(eval(compile(ast.Expression(last.value), "case", "eval"), names))
     results = [result for result in results if isinstance(result, tf.Tensor)]
+    inputs = [graph.get_tensor_by_name(name) for name in names.feeds]
     case = {
-        "main": describe_graph(graph, list(names.feeds), results),
+        "main": describe_graph(graph, inputs, results),
         "functions": {name: describe_graph(f, f.inputs, f.outputs) for name, f in names.functions.items()},
-        "feeds": [encode(value, tensor) for tensor, value in names.feeds.items()],
+        "feeds": list(map(encode, names.feeds.values(), inputs)),
     }
     try:
         values = run_in_order(graph, results, names.feeds)
