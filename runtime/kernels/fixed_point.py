@@ -64,7 +64,7 @@ def exp_of_negative(x: Array, integer_bits: int) -> Array:
     result = _exp_near_zero(saturating_shift_left(within_quarter, integer_bits))
     whole_quarters = within_quarter - x
     for exponent in range(-2, min(integer_bits, 5)):
-        scaled = doubling_high_multiply(result, round(math.exp(-(2.0**exponent)) * _ONE))
+        scaled = doubling_high_multiply(result, _fraction(math.exp(-(2.0**exponent))))
         result = np.where(whole_quarters & (1 << (point + exponent)), scaled, result)
     if integer_bits > 5:
         result = np.where(x < -(32 << point), 0, result)
@@ -73,11 +73,11 @@ def exp_of_negative(x: Array, integer_bits: int) -> Array:
 
 def _exp_near_zero(x: Array) -> Array:
     """On [-1/4, 0): four terms of the Taylor series around -1/8."""
-    at_centre = round(math.exp(-1 / 8) * _ONE)
+    at_centre = _fraction(math.exp(-1 / 8))
     x = x + _ONE // 8
     square = doubling_high_multiply(x, x)
     cube, fourth = doubling_high_multiply(square, x), doubling_high_multiply(square, square)
-    higher = doubling_high_multiply(rounding_shift_right(fourth, 2) + cube, round(_ONE / 3))
+    higher = doubling_high_multiply(rounding_shift_right(fourth, 2) + cube, _fraction(1 / 3))
     result: Array = at_centre + doubling_high_multiply(at_centre, x + rounding_shift_right(higher + square, 1))
     return result
 
@@ -112,5 +112,29 @@ def inverse_sqrt(x: ArrayLike) -> tuple[Array, Array]:
     for _ in range(5):
         cube = saturating_shift_left(doubling_high_multiply(doubling_high_multiply(root, root), root), 6)
         root = saturating_shift_left(doubling_high_multiply(3 << 27, root) - doubling_high_multiply(half, cube), 3)
-    root = doubling_high_multiply(root, round(math.sqrt(0.5) * _ONE)) << np.maximum(pairs - 11, 0)
+    root = doubling_high_multiply(root, _fraction(0.5**0.5)) << np.maximum(pairs - 11, 0)
     return np.where(values > 1, root, _ONE - 1), np.where(values > 1, np.minimum(pairs - 11, 0), 0)
+
+
+def logarithm(x: Array, integer_bits: int, result_bits: int) -> Array:
+    """log(x) for x >= 1, each with its own integer bits. It splits x into r * 2 ** power, with r near 2 ** -0.25."""
+    multiply, root_half, fourth_root_2 = doubling_high_multiply, _fraction(0.5**0.5), 2**0.25
+    point = 30 - result_bits  # The sum has one more integer bit than the result.
+    zeros, zeros_scaled = leading_zeros(x), leading_zeros(multiply(x, root_half))
+    r = np.minimum(
+        saturating_shift_left(multiply(x << (zeros - 1), root_half), 1), saturating_shift_left(x, zeros_scaled - 1)
+    )
+    power = np.maximum(4 * (integer_bits - zeros) + 1, 4 * (integer_bits - zeros_scaled) + 3) << (point - 2)
+    # A rational approximation of the logarithm of r.
+    centre = _fraction(1 / fourth_root_2)
+    p, q = (r + centre + 1) >> 1, 2 * (r - centre)
+    square = multiply(q, q)
+    numerator = multiply(q, r) + multiply(multiply(q, square), _fraction(11 / 240 * fourth_root_2))
+    inner = _fraction(2 / fourth_root_2 - fourth_root_2) + q + multiply(_fraction(fourth_root_2 / 20), square)
+    denominator = multiply(p, inner) + multiply(_fraction(fourth_root_2 / 4), q)
+    quotient = multiply(rounding_shift_right(numerator, 31 - point), one_over_one_plus(denominator))
+    return saturating_shift_left(multiply(power, _fraction(math.log(2))) + quotient, 1)
+
+
+def _fraction(real: float) -> int:
+    return round(real * _ONE)

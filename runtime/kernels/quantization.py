@@ -41,3 +41,12 @@ def dequantize(x: Array, tensor: Tensor) -> Array:
 def quantize(x: Array, tensor: Tensor) -> Array:
     scale, zero_point = parameters(tensor, x.ndim)
     return np.asarray(np.clip(round_away(x / scale) + zero_point, *integer_range(tensor))).astype(tensor.dtype)
+
+
+def check_scales(*tensors: Tensor) -> None:
+    """Refuse tensors that lack a single scale that one can divide by."""
+    for tensor in tensors:
+        if not 0 < tensor.scale < np.inf:
+            raise UnsupportedError(
+                f'tensor "{tensor.name}" has the scale {tensor.scale}; it must be positive', "tensor_type"
+            )

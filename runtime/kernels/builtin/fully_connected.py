@@ -1,0 +1,72 @@
+"""FULLY_CONNECTED. Sparse weights arrive here dense."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Node
+from runtime.kernels.requantization import Rounding
+from runtime.kernels.weighted_sums import WeightedSum, check_types, float_sum, hybrid_sum, integer_sum, times_transposed
+from runtime.registry import FLOATS, QUANTIZED, Kernel, builtin
+
+
+@builtin.prepared("FULLY_CONNECTED", types=FLOATS | QUANTIZED, versions=range(1, 15))
+def fully_connected(node: Node) -> Kernel:
+    check_types(node.input(0), node.input(1), node.optional(2), node.output)
+    if node.options["weights_format"] != "DEFAULT":
+        return _shuffled(node)
+    layer, keep_num_dims = _arithmetic(node), node.options["keep_num_dims"]
+
+    def run(x: Array, weights: Array, bias: Array | None = None, *, context: Context) -> Array:
+        result = layer(times_transposed, _rows(x, weights, keep_num_dims, context), weights, bias)
+        return result.reshape(*x.shape[:-1], len(weights)) if keep_num_dims else result
+
+    return run
+
+
+def _arithmetic(node: Node) -> WeightedSum:
+    x, weights, activation = node.input(0), node.input(1), node.options["fused_activation_function"]
+    if weights.type in FLOATS:
+        return float_sum(weights, activation)
+    if x.type in FLOATS:
+        blockwise = bool(weights.quantization and weights.quantization.block_size)
+        return hybrid_sum(weights, activation, asymmetric=blockwise or node.options["asymmetric_quantize_inputs"])
+    # LiteRT's reference kernel scales in float64, but it has none for sparse or for 16-bit weights.
+    rounding: Rounding = "wide" if weights.type == "int16" else "twice" if weights.sparsity else "real"
+    return integer_sum(x, weights, node.output, activation, rounding)
+
+
+def _rows(x: Array, weights: Array, keep_num_dims: bool, context: Context) -> Array:
+    """The input as rows as long as those of the weights."""
+    if weights.ndim != 2:
+        raise ValueError(f"its weights have shape {list(weights.shape)}, and need two dimensions")
+    units, depth = weights.shape
+    count = x.size // depth if depth else math.prod(x.shape[:-1])
+    if count * depth != x.size or (keep_num_dims and x.shape[-1:] != (depth,)):
+        raise ValueError(f"an input of shape {list(x.shape)} does not fit weights of shape {list(weights.shape)}")
+    context.reserve((count, units), np.float32)
+    return x.reshape(count, depth)
+
+
+def _shuffled(node: Node) -> Kernel:
+    """Weights stored in blocks of 4 by 16 with their top bits flipped. The second output is scratch space."""
+    x, weights = node.input(0), node.input(1)
+    if (x.type, weights.type, node.output.type, len(node.outputs)) != ("uint8", "uint8", "int16", 2):
+        raise UnsupportedError("shuffled weights need uint8 operands, an int16 output and a workspace", "tensor_type")
+    if len(weights.shape) != 2 or weights.shape[0] % 4 or weights.shape[1] % 16:
+        raise UnsupportedError(f"weights of shape {list(weights.shape)} do not make blocks of 4 by 16", "invalid_node")
+    # A plain copy of the tensor, since the layer is to use the weights that it is given and not the constant.
+    layer = integer_sum(
+        x, replace(weights, stored=None), node.output, node.options["fused_activation_function"], "twice"
+    )
+
+    def run(x: Array, weights: Array, bias: Array | None = None, *, context: Context) -> tuple[Array, Array]:
+        rows = _rows(x, weights, False, context)
+        plain = (weights ^ 0x80).reshape(len(weights) // 4, -1, 4, 16).swapaxes(1, 2).reshape(weights.shape)
+        workspace = (rows ^ 0x80).reshape(len(rows), -1, 16).swapaxes(0, 1).reshape(x.shape)
+        return layer(times_transposed, rows, plain, bias), workspace
+
+    return run

@@ -1,0 +1,45 @@
+"""The two-dimensional pools. Quantized ones work on the stored values, as LiteRT's do."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Node
+from runtime.kernels.activation import clamp, quantized_range
+from runtime.kernels.pooling import pool_average, pool_max
+from runtime.kernels.windows import Window, padding_option, place_window, positive_options
+from runtime.registry import FLOATS, Kernel, builtin
+
+_TYPES = FLOATS | {"int8", "uint8", "int16"}
+
+
+def _pool_2d(node: Node, pool: Callable[[Array, Window, Context], Array]) -> Kernel:
+    if node.output.type != node.input(0).type:
+        raise UnsupportedError(f"its output is {node.output.type}, and its input {node.input(0).type}", "tensor_type")
+    size = positive_options(node, ["filter_height", "filter_width"])
+    strides, padding = positive_options(node, ["stride_h", "stride_w"]), padding_option(node)
+    activation = node.options["fused_activation_function"]
+    limits = None if node.output.type in FLOATS or activation == "NONE" else quantized_range(activation, node.output)
+
+    def run(x: Array, *, context: Context) -> Array:
+        pooled = pool(x, place_window(x.shape[1:-1], size, strides, padding), context)
+        return pooled.clip(*limits) if limits else clamp(pooled, activation)
+
+    return run
+
+
+@builtin.prepared("AVERAGE_POOL_2D", types=_TYPES, versions=range(1, 4))
+def average_pool_2d(node: Node) -> Kernel:
+    return _pool_2d(node, pool_average)
+
+
+@builtin.prepared("MAX_POOL_2D", types=_TYPES, versions=range(1, 4))
+def max_pool_2d(node: Node) -> Kernel:
+    return _pool_2d(node, pool_max)
+
+
+@builtin.prepared("L2_POOL_2D", types=FLOATS)
+def l2_pool_2d(node: Node) -> Kernel:
+    return _pool_2d(node, lambda x, window, context: np.sqrt(pool_average(x * x, window, context)))
