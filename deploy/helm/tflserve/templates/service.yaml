@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tflserve.metadata" . | nindent 2 }}
+spec:
+  type: {{ .Values.service.type }}
+  sessionAffinity: {{ .Values.service.sessionAffinity }}
+  selector:
+    {{- include "tflserve.selector" . | nindent 4 }}
+  ports:
+    - name: http
+      port: {{ .Values.service.port }}
+      targetPort: http

@@ -1,0 +1,36 @@
+# Serves an InferenceService whose modelFormat is tflite. Its storageUri names a folder laid out as a store.
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: tflserve
+spec:
+  annotations:
+    prometheus.kserve.io/port: "8080"
+    prometheus.kserve.io/path: /metrics
+  supportedModelFormats:
+    - name: tflite
+      autoSelect: true
+      priority: 1
+  protocolVersions: [v1, v2]
+  containers:
+    - name: kserve-container
+      image: tflserve:0.1.0
+      args: [serve, --models, /mnt/models]
+      env:
+        # Set here, it also overrides the TFLSERVE_PORT that Kubernetes derives from a Service named tflserve.
+        - {name: TFLSERVE_PORT, value: "8080"}
+      readinessProbe:
+        httpGet: {path: /readyz, port: 8080}
+      resources:
+        requests: {cpu: "1", memory: 1Gi}
+        limits: {cpu: "1", memory: 4Gi}
+      securityContext:
+        runAsNonRoot: true
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+        seccompProfile: {type: RuntimeDefault}
+      volumeMounts:
+        - {name: scratch, mountPath: /tmp}
+  volumes:
+    - {name: scratch, emptyDir: {}}
