@@ -1,0 +1,44 @@
+"""Random numbers. With a seed they are LiteRT's, and each node carries on its own stream from run to run."""
+
+import math
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Node
+from runtime.kernels import philox
+from runtime.registry import Kernel, builtin
+
+#: While the generator works, it holds about this much for each word that it makes.
+_WORKSPACE = np.dtype("V32")
+
+
+@builtin.prepared("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", types=("int32", "int64"), stateful=True)
+def random_floats(node: Node) -> Kernel:
+    if node.output.type != "float32":
+        raise UnsupportedError(f"unsupported output type {node.output.type}; it gives float32", "tensor_type")
+
+    def draw(sizes: Array, *, context: Context) -> Array:
+        shape = context.reserve(sizes, _WORKSPACE)
+        count = math.prod(shape)
+        blocks = philox.block_count(count)
+        key, counter = philox.advance(node, context, node.options["seed"], node.options["seed2"], blocks)
+        numbers = philox.uniform_float32(philox.words(key, counter, blocks * philox.WORDS_PER_BLOCK))
+        if node.name == "RANDOM_STANDARD_NORMAL":
+            numbers = philox.box_muller(numbers)
+        return numbers[:count].reshape(shape)
+
+    return draw
+
+
+@builtin("MULTINOMIAL", types=("float32",), stateful=True)
+def multinomial(logits: Array, samples: Array, *, seed: int, seed2: int, node: Node, context: Context) -> Array:
+    if logits.ndim != 2 or not logits.shape[1]:
+        raise ValueError(f"the logits have shape {list(logits.shape)}; it takes [batch, classes]")
+    rows, count, _ = context.reserve((len(logits), samples.item(), 2), _WORKSPACE)
+    # TensorFlow sets aside far more of the stream than it uses, and the next run starts after all of that.
+    set_aside = rows * philox.block_count(count) * philox.WORDS_PER_BLOCK * 2 * 256
+    key, counter = philox.advance(node, context, seed, seed2, set_aside)
+    uniform = philox.uniform_float64(philox.words(key, counter, rows * count * 2))
+    return philox.multinomial(logits, uniform.reshape(rows, count))
