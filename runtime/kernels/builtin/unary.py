@@ -3,10 +3,31 @@
 import numpy as np
 
 from runtime.graph import Array
-from runtime.registry import FLOATS, builtin
+from runtime.kernels.operands import checked_builtin, widened
+from runtime.registry import BOOL, COMPLEX, FLOATS, NUMBERS, REALS
+
+_INEXACT = FLOATS | COMPLEX
+
+checked_builtin("ABS", types=REALS, versions=range(1, 6))(np.abs)
+checked_builtin("NEG", types=NUMBERS)(np.negative)  # LiteRT negates a quantized tensor's stored values too.
+checked_builtin("SIGN", types=NUMBERS, unquantized=True, versions=range(1, 3))(np.sign)
+checked_builtin("SQUARE", types=NUMBERS, unquantized=True)(np.square)
+checked_builtin("SQRT", types=_INEXACT, versions=range(1, 3))(np.sqrt)
+checked_builtin("EXP", types=_INEXACT, versions=range(1, 3))(np.exp)
+checked_builtin("LOG", types=_INEXACT, versions=range(1, 3))(np.log)
+checked_builtin("SIN", types=_INEXACT, versions=range(1, 3))(np.sin)
+checked_builtin("COS", types=_INEXACT, versions=range(1, 3))(np.cos)
+checked_builtin("FLOOR", types=FLOATS)(np.floor)
+checked_builtin("CEIL", types=FLOATS)(np.ceil)
+checked_builtin("LOGICAL_NOT", types=BOOL)(np.logical_not)
 
 
-@builtin("ROUND", types=FLOATS)
+@checked_builtin("ROUND", types=FLOATS)
 def round_(x: Array) -> Array:
     """Nearest integer; a tie goes to the even one."""
     return np.rint(x)
+
+
+@checked_builtin("RSQRT", types=_INEXACT, versions=range(1, 4))
+def rsqrt(x: Array) -> Array:
+    return 1 / np.sqrt(widened(x))

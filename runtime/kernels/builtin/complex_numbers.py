@@ -1,0 +1,31 @@
+"""The parts of complex numbers, and the Fourier transform that makes them."""
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.graph import Array
+from runtime.kernels.operands import checked_builtin, integers
+from runtime.registry import COMPLEX, FLOATS
+
+
+@checked_builtin("REAL", types=COMPLEX, gives=FLOATS)
+def real(x: Array) -> Array:
+    return x.real
+
+
+@checked_builtin("IMAG", types=COMPLEX, gives=FLOATS)
+def imag(x: Array) -> Array:
+    return x.imag
+
+
+checked_builtin("COMPLEX_ABS", types=COMPLEX, gives=FLOATS)(np.abs)
+
+
+@checked_builtin("RFFT2D", types={"float32", "float64"}, indices=[1], gives=COMPLEX)
+def rfft2d(x: Array, fft_length: Array, *, context: Context) -> Array:
+    """The spectrum of the last two axes, which are first cropped or padded with zeros to `fft_length`."""
+    lengths = integers(fft_length)
+    if x.ndim < 2 or len(lengths) != 2 or min(lengths) < 1:
+        raise ValueError(f"the shape {list(x.shape)} has no two-dimensional transform of lengths {lengths}")
+    context.reserve((*x.shape[:-2], lengths[0], lengths[1] // 2 + 1), np.complex128)
+    return np.fft.rfft2(x[..., : lengths[0], : lengths[1]].astype(np.float64), lengths)

@@ -1,0 +1,71 @@
+"""Operators that find elements and tell where they are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Node
+from runtime.kernels.operands import check_operands, checked_builtin, require_type, single, widened
+from runtime.registry import BOOL, INTEGERS, NUMBERS, REALS, STRING, Kernel, builtin
+
+
+@checked_builtin("ARG_MAX", types=REALS | BOOL, indices=[1], gives=INTEGERS, versions=range(1, 4))
+def arg_max(x: Array, axis: Array) -> Array:
+    """The first of equal elements wins."""
+    return np.asarray(widened(x).argmax(single(axis, "the axis")))
+
+
+@checked_builtin("ARG_MIN", types=REALS | BOOL, indices=[1], gives=INTEGERS, versions=range(1, 4))
+def arg_min(x: Array, axis: Array) -> Array:
+    return np.asarray(widened(x).argmin(single(axis, "the axis")))
+
+
+@builtin.prepared("TOPK_V2", types=REALS, versions=range(1, 4))
+@builtin.prepared("UNIQUE", types=REALS | BOOL | STRING)
+def prepare_values_and_positions(node: Node) -> Kernel:
+    check_operands(node, indices=[1])
+    if len(node.outputs) != 2:
+        raise UnsupportedError(f"it gives 2 outputs, and the node has {len(node.outputs)}", "invalid_node")
+    require_type(node.outputs[1], INTEGERS)
+    return top_k if node.name == "TOPK_V2" else unique
+
+
+def top_k(x: Array, k: Array) -> tuple[Array, Array]:
+    """The largest elements along the last axis, in falling order; equal ones keep their order."""
+    count = single(k, "k")
+    if x.ndim == 0 or not 0 <= count <= x.shape[-1]:
+        raise ValueError(f"the shape {list(x.shape)} has no top {count} along its last axis")
+    # Negating would overflow or wrap, so sort the reversed rows upwards and read the order backwards.
+    rising = widened(x)[..., ::-1].argsort(kind="stable")
+    positions = x.shape[-1] - 1 - rising[..., ::-1][..., :count]
+    return np.take_along_axis(x, positions, -1), positions
+
+
+def unique(x: Array) -> tuple[Array, Array]:
+    """The distinct elements in the order that they first appear, and for each element its place among them."""
+    if x.ndim != 1:
+        raise ValueError(f"it takes a vector, not the shape {list(x.shape)}")
+    _, firsts, sorted_places = np.unique(widened(x), return_index=True, return_inverse=True, equal_nan=False)
+    by_appearance = firsts.argsort()
+    return x[firsts[by_appearance]], by_appearance.argsort()[sorted_places]
+
+
+@checked_builtin("WHERE", types=NUMBERS | BOOL, gives=INTEGERS, versions=range(1, 3))
+def where(x: Array, *, context: Context) -> Array:
+    """The coordinates of the elements that are not zero, one to a row."""
+    wanted = x.astype(bool, copy=False)
+    context.reserve((np.count_nonzero(wanted), x.ndim), np.int64)
+    return np.argwhere(wanted)
+
+
+@builtin.prepared("BUCKETIZE", types=REALS)
+def prepare_bucketize(node: Node) -> Kernel:
+    check_operands(node, gives=INTEGERS, unquantized=True)
+    listed: Sequence[float] | None = node.options.get("boundaries")
+    boundaries = np.array(() if listed is None else listed, np.float32)
+    if (boundaries[1:] < boundaries[:-1]).any():
+        raise UnsupportedError("its boundaries are not sorted", "invalid_node")
+    # C++ compares an integer with a float boundary as a float.
+    return lambda x: boundaries.searchsorted(x if x.dtype == np.float64 else x.astype(np.float32), side="right")

@@ -1,0 +1,76 @@
+"""Turns a formula into the kernel of a quantized element-wise operator.
+
+A formula takes each input as int64 steps from its zero point, and gives the output in steps from its own.
+Where the inputs have at most 16 bits between them, it is evaluated once for every value that they can take.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TypeAlias
+
+import numpy as np
+
+from runtime.graph import Array, Node, Tensor
+from runtime.kernels.activation import quantized_range
+from runtime.kernels.fixed_point import quantize_multiplier, rescale
+from runtime.registry import Kernel
+
+Formula: TypeAlias = Callable[..., Array]
+
+#: A table of 65,536 entries is kept only for tensors this large, so that many tiny nodes do not each hold one.
+_WORTH_A_TABLE = 2048
+
+
+def unary_kernel(node: Node, formula: Formula) -> Kernel:
+    evaluate, dtype = _on_stored_values(node, formula), node.input(0).dtype
+    if dtype.itemsize > 2:
+        return lambda x: evaluate(x)
+    bits = np.dtype(f"u{dtype.itemsize}")
+    table = cache(lambda: evaluate(np.arange(256**dtype.itemsize, dtype=bits).view(dtype)))
+    return lambda x: table().take(x.view(bits)) if dtype.itemsize == 1 or x.size >= _WORTH_A_TABLE else evaluate(x)
+
+
+def binary_kernel(node: Node, formula: Formula) -> Kernel:
+    evaluate, first, second = _on_stored_values(node, formula), node.input(0).dtype, node.input(1).dtype
+    bytewise = first.itemsize == second.itemsize == 1
+
+    @cache
+    def table() -> Array:
+        every_byte = np.arange(256, dtype=np.uint8)
+        return evaluate(every_byte.view(first)[:, None], every_byte.view(second)).ravel()
+
+    def kernel(a: Array, b: Array) -> Array:
+        if bytewise and max(a.size, b.size) >= _WORTH_A_TABLE:
+            return np.asarray(table().take(a.view(np.uint8) * np.uint16(256) + b.view(np.uint8)))
+        return evaluate(a, b)
+
+    return kernel
+
+
+def _on_stored_values(node: Node, formula: Formula) -> Formula:
+    zero_points = [node.input(position).zero_point for position in range(len(node.inputs))]
+    output, output_zero_point = node.output, node.output.zero_point
+    low, high = quantized_range(node.options["fused_activation_function"], output)
+
+    def evaluate(*stored: Array) -> Array:
+        steps = formula(*[x.astype(np.int64) - zero for x, zero in zip(stored, zero_points, strict=True)])
+        return np.asarray(np.minimum(np.maximum(steps + output_zero_point, low), high)).astype(output.dtype)
+
+    return evaluate
+
+
+def times(factor: float | np.floating) -> Formula:
+    """Multiplication by a real factor, in fixed point."""
+    multiplier, shift = quantize_multiplier(factor)
+    return partial(rescale, multiplier=multiplier, shift=shift)
+
+
+def scale32(tensor: Tensor) -> np.float32:
+    """A scale for the factors that LiteRT works out in float32, whose rounding shows in the results."""
+    return np.float32(tensor.scale)
+
+
+def power_of_two(tensor: Tensor) -> int | None:
+    """The exponent of a scale that is a power of two, as near as LiteRT asks."""
+    exponent = float(np.log2(tensor.scale))
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
