@@ -19,7 +19,7 @@ A case is one line of Python whose last expression gives the results:
   in the order written. A literal takes the type that the op needs there, or else int32 or float32.
 - x(*shape) is normal, uniform(*shape, low=0, high=1) uniform, ints(*shape, low=0, high=10) int32 and z(*shape)
   complex; each line seeds its own. A type's name converts a value, and is an attribute too. np and tf are at hand.
-- fn(function, *types) is a function attribute.
+- fn(function, *types) is a function attribute, and variable(array) the handle of a new variable with that value.
 - A leading "!" says that TensorFlow refuses the case when it runs, and so must we.
 - A trailing comment may set rtol, atol or lsb; say why after it.
 """
@@ -62,6 +62,7 @@ class Names(dict):
     def __init__(self, line):
         rng = np.random.default_rng(zlib.crc32(line.encode()))
         super().__init__({name: Type(name) for name in TYPES.split()}, np=np, tf=tf, fn=self.function)
+        self["variable"] = self.variable
         self["op"] = lambda name: partial(self.apply, name)
         self["x"] = lambda *shape: np.asarray(rng.standard_normal(shape), np.float32)
         self["z"] = lambda *shape: np.asarray(self["x"](*shape) + 1j * self["x"](*shape), np.complex64)
@@ -80,6 +81,12 @@ class Names(dict):
         concrete.add_to_graph(tf.compat.v1.get_default_graph())
         self.functions[concrete.name.decode()] = concrete.graph
         return concrete
+
+    def variable(self, value):
+        name = f"variable{len(self.feeds)}"
+        handle = self.apply("VarHandleOp", dtype=tf.as_dtype(value.dtype), shape=None, shared_name=name)
+        self.apply("AssignVariableOp", handle, value)
+        return handle
 
     def apply(self, name, /, *inputs, **attributes):
         definition = op_def_registry.get(name)
