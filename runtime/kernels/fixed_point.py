@@ -1,6 +1,7 @@
 """Integer arithmetic that stands in for real factors, bit for bit as LiteRT's reference kernels do it."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +19,9 @@ def quantize_multiplier(real: ArrayLike) -> tuple[Array, Array]:
     return np.where(vanishes, 0, multiplier >> carried), np.where(vanishes, 0, shift + carried).astype(np.int64)
 
 
-def doubling_high_multiply(a: ArrayLike, b: ArrayLike) -> Array:
-    """The product of two 31-bit fractions, rounded; only -1 times -1 saturates."""
-    product: Array = np.minimum((np.multiply(a, b, dtype=np.int64) + (1 << 30)) >> 31, 2**31 - 1)
+def doubling_high_multiply(a: ArrayLike, b: ArrayLike, bits: int = 31) -> Array:
+    """The product of two fractions of so many bits, rounded; only -1 times -1 saturates."""
+    product: Array = np.minimum((np.multiply(a, b, dtype=np.int64) + (1 << bits - 1)) >> bits, (1 << bits) - 1)
     return product
 
 
@@ -45,9 +46,15 @@ def rescale_wide(x: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:
     return scaled
 
 
-def saturating_shift_left(x: Array, count: ArrayLike) -> Array:
-    shifted: Array = np.left_shift(x, count, dtype=np.int64).clip(-_ONE, _ONE - 1)
+def saturating_shift_left(x: Array, count: ArrayLike, bits: int = 31) -> Array:
+    shifted: Array = np.left_shift(x, count, dtype=np.int64).clip(-(1 << bits), (1 << bits) - 1)
     return shifted
+
+
+def divide_toward_zero(x: Array, divisor: ArrayLike) -> Array:
+    """As C divides, for a positive divisor."""
+    quotient: Array = np.sign(x) * (np.abs(x) // divisor)
+    return quotient
 
 
 def leading_zeros(x: ArrayLike) -> Array:
@@ -56,44 +63,56 @@ def leading_zeros(x: ArrayLike) -> Array:
     return count
 
 
-def exp_of_negative(x: Array, integer_bits: int) -> Array:
-    """exp(x) as a 31-bit fraction, for x <= 0 with `integer_bits` of its 31 before the point."""
-    point = 31 - integer_bits
+def exp_of_negative(x: Array, integer_bits: int, bits: int = 31) -> Array:
+    """exp(x) as a fraction, for x <= 0 with `integer_bits` of its `bits` before the point."""
+    point = bits - integer_bits
     quarter = 1 << (point - 2)
     within_quarter = (x & (quarter - 1)) - quarter
-    result = _exp_near_zero(saturating_shift_left(within_quarter, integer_bits))
+    result = _exp_near_zero(saturating_shift_left(within_quarter, integer_bits, bits), bits)
     whole_quarters = within_quarter - x
     for exponent in range(-2, min(integer_bits, 5)):
-        scaled = doubling_high_multiply(result, _fraction(math.exp(-(2.0**exponent))))
+        scaled = doubling_high_multiply(result, _fraction(math.exp(-(2.0**exponent)), bits), bits)
         result = np.where(whole_quarters & (1 << (point + exponent)), scaled, result)
     if integer_bits > 5:
         result = np.where(x < -(32 << point), 0, result)
-    return np.where(x == 0, _ONE - 1, result)
+    return np.where(x == 0, (1 << bits) - 1, result)
 
 
-def _exp_near_zero(x: Array) -> Array:
+def _exp_near_zero(x: Array, bits: int) -> Array:
     """On [-1/4, 0): four terms of the Taylor series around -1/8."""
-    at_centre = _fraction(math.exp(-1 / 8))
-    x = x + _ONE // 8
-    square = doubling_high_multiply(x, x)
-    cube, fourth = doubling_high_multiply(square, x), doubling_high_multiply(square, square)
-    higher = doubling_high_multiply(rounding_shift_right(fourth, 2) + cube, _fraction(1 / 3))
-    result: Array = at_centre + doubling_high_multiply(at_centre, x + rounding_shift_right(higher + square, 1))
-    return result
+    multiply, at_centre = partial(doubling_high_multiply, bits=bits), _fraction(math.exp(-1 / 8), bits)
+    x = x + _fraction(1 / 8, bits)
+    square = multiply(x, x)
+    higher = multiply(rounding_shift_right(multiply(square, square), 2) + multiply(square, x), _fraction(1 / 3, bits))
+    result: Array = at_centre + multiply(at_centre, x + rounding_shift_right(higher + square, 1))
+    return result.clip(max=(1 << bits) - 1)
 
 
-def half_reciprocal(half: Array) -> Array:
-    """1 / half with two integer bits, for a 31-bit fraction in [1/2, 1]: three steps of Newton's method."""
-    one = _ONE // 4
-    x = round(48 / 17 * one) + doubling_high_multiply(half, round(-32 / 17 * one))
+def _two_over_one_plus(x: Array, bits: int) -> Array:
+    """2 / (1 + x) with two integer bits, for a fraction in [0, 1): three steps of Newton's method."""
+    multiply, half = partial(doubling_high_multiply, bits=bits), (x + (1 << bits)) >> 1
+    guess = _fraction(48 / 17, bits - 2) + multiply(half, _fraction(-32 / 17, bits - 2))
     for _ in range(3):
-        x = x + saturating_shift_left(doubling_high_multiply(x, one - doubling_high_multiply(half, x)), 2)
-    return x
+        guess = guess + saturating_shift_left(multiply(guess, (1 << bits - 2) - multiply(half, guess)), 2, bits)
+    return guess
 
 
-def one_over_one_plus(x: Array) -> Array:
-    """1 / (1 + x) for a 31-bit fraction in [0, 1)."""
-    return saturating_shift_left(half_reciprocal((x + _ONE) >> 1), 1)
+def one_over_one_plus(x: Array, bits: int = 31) -> Array:
+    """1 / (1 + x) for a fraction in [0, 1)."""
+    return saturating_shift_left(_two_over_one_plus(x, bits), 1, bits)
+
+
+def logistic(x: Array, integer_bits: int, bits: int = 31) -> Array:
+    """1 / (1 + exp(-x)) as a fraction."""
+    of_magnitude = one_over_one_plus(exp_of_negative(-np.abs(x), integer_bits, bits), bits)
+    return np.select([x > 0, x < 0], [of_magnitude, (1 << bits) - 1 - of_magnitude], 1 << bits - 1)
+
+
+def tanh(x: Array, integer_bits: int, bits: int = 31) -> Array:
+    """tanh(x) as a fraction: it is 2 / (1 + exp(-2x)) - 1, and one more integer bit doubles x."""
+    plus_one = _two_over_one_plus(exp_of_negative(-np.abs(x), integer_bits + 1, bits), bits)
+    signed: Array = np.sign(x) * saturating_shift_left(plus_one - (1 << bits - 2), 2, bits)
+    return signed
 
 
 def reciprocal(x: Array, integer_bits: int) -> tuple[Array, Array]:
@@ -136,5 +155,5 @@ def logarithm(x: Array, integer_bits: int, result_bits: int) -> Array:
     return saturating_shift_left(multiply(power, _fraction(math.log(2))) + quotient, 1)
 
 
-def _fraction(real: float) -> int:
-    return round(real * _ONE)
+def _fraction(real: float, bits: int = 31) -> int:
+    return round(math.ldexp(real, bits))

@@ -50,3 +50,10 @@ def check_scales(*tensors: Tensor) -> None:
             raise UnsupportedError(
                 f'tensor "{tensor.name}" has the scale {tensor.scale}; it must be positive', "tensor_type"
             )
+
+
+def check_fixed_range(output: Tensor, type: str, scale: float, zero_point: int) -> None:
+    """For integer algorithms that write one fixed range, whatever their output claims."""
+    if (output.type, output.zero_point) != (type, zero_point) or not np.isclose(output.scale, scale, 1e-3, 0):
+        reason = f"its output must be {type} with the scale 1/{1 / scale:g} and the zero point {zero_point}"
+        raise UnsupportedError(reason, "tensor_type")

@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from runtime.errors import UnsupportedError
-from runtime.graph import Array, Tensor
+from runtime.graph import Array, Shape, Tensor
 from runtime.kernels.activation import activation_function, clamp
 from runtime.kernels.quantization import check_scales, integer_range, parameters, round_away
 from runtime.kernels.requantization import Requantizer, Rounding
@@ -78,8 +78,10 @@ def float_sum(weights: Tensor, activation: str) -> WeightedSum:
     return run
 
 
-def hybrid_sum(weights: Tensor, activation: str, *, asymmetric: bool, channel_axis: int = 0) -> WeightedSum:
-    """Dynamic range: each item of the batch is quantized to 8 bits as it arrives, and the output is float."""
+def hybrid_sum(
+    weights: Tensor, activation: str, *, asymmetric: bool, channel_axis: int = 0, by_rows: bool = False
+) -> WeightedSum:
+    """Dynamic range: each item of the batch, or each row, is quantized to 8 bits as it arrives. The output is float."""
     activate = activation_function(activation)
     if weights.quantization and weights.quantization.block_size:
         scales = np.ones(1, np.float32)
@@ -91,21 +93,29 @@ def hybrid_sum(weights: Tensor, activation: str, *, asymmetric: bool, channel_ax
 
     def run(product: Product, x: Array, w: Array, bias: Array | None) -> Array:
         matrix = ready(w)
-        steps, step_size = quantize_items(x, asymmetric)
+        steps, step_size = _quantize_over(x, (-1,) if by_rows else tuple(range(1, x.ndim)), asymmetric)
         sums = product(steps.astype(matrix.dtype, copy=False), matrix).astype(np.float32, copy=False)
-        sums *= step_size.reshape(-1, *[1] * (sums.ndim - 1)) * scales
+        sums *= step_size * scales
         return activate(_add_bias(sums, bias))
 
     return run
 
 
 def integer_sum(
-    x: Tensor, weights: Tensor, output: Tensor, activation: str, rounding: Rounding, *, channel_axis: int = 0
+    x: Tensor,
+    weights: Tensor,
+    output: Tensor,
+    activation: str,
+    rounding: Rounding,
+    *,
+    channel_axis: int = 0,
+    float32_scales: bool = False,
 ) -> WeightedSum:
+    """Some of LiteRT's kernels multiply the scales of the input and the weights in float32: `float32_scales`."""
     check_scales(x, output)
     products = channel_scales(weights, channel_axis).astype(np.float64) * x.scale
-    if weights.type == "uint8" and rounding != "real":
-        products = products.astype(np.float32).astype(np.float64)  # LiteRT's uint8 kernels multiply these as floats.
+    if float32_scales:
+        products = products.astype(np.float32).astype(np.float64)
     requantizer = cache(lambda: Requantizer(products / output.scale, rounding, output, activation))
     sums = integer_product(x, weights, channel_axis)
     return lambda product, x, w, bias: requantizer()(sums(product, x, w), bias)
@@ -150,9 +160,8 @@ def channel_scales(weights: Tensor, channel_axis: int) -> Array:
     return quantization.scale.ravel()
 
 
-def quantize_items(x: Array, asymmetric: bool) -> tuple[Array, Array]:
-    """Quantize each x[i] to 8 bits over its own range. Gives the steps from zero, as floats, and the step sizes."""
-    axes = tuple(range(1, x.ndim))
+def _quantize_over(x: Array, axes: Shape, asymmetric: bool) -> tuple[Array, Array]:
+    """Quantize to 8 bits over the range along `axes`. Gives the steps from zero, as floats, and the step sizes."""
     least, most = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
     if not asymmetric:
         reach = np.maximum(-least, most)

@@ -44,7 +44,9 @@ def _arithmetic(
     if x.type in FLOATS:
         return hybrid_sum(filters, activation, asymmetric=asymmetric, channel_axis=channel_axis)
     rounding: Rounding = "wide" if wide and x.type == "int16" else "twice"
-    return integer_sum(x, filters, node.output, activation, rounding, channel_axis=channel_axis)
+    return integer_sum(
+        x, filters, node.output, activation, rounding, channel_axis=channel_axis, float32_scales=x.type == "uint8"
+    )
 
 
 @builtin.prepared("CONV_2D", types=FLOATS | QUANTIZED, versions=range(1, 9))

@@ -9,7 +9,15 @@ from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
 from runtime.kernels.requantization import Rounding
-from runtime.kernels.weighted_sums import WeightedSum, check_types, float_sum, hybrid_sum, integer_sum, times_transposed
+from runtime.kernels.weighted_sums import (
+    WeightedSum,
+    channel_scales,
+    check_types,
+    float_sum,
+    hybrid_sum,
+    integer_sum,
+    times_transposed,
+)
 from runtime.registry import FLOATS, QUANTIZED, Kernel, builtin
 
 
@@ -36,7 +44,8 @@ def _arithmetic(node: Node) -> WeightedSum:
         return hybrid_sum(weights, activation, asymmetric=blockwise or node.options["asymmetric_quantize_inputs"])
     # LiteRT's reference kernel scales in float64, but it has none for sparse or for 16-bit weights.
     rounding: Rounding = "wide" if weights.type == "int16" else "twice" if weights.sparsity else "real"
-    return integer_sum(x, weights, node.output, activation, rounding)
+    float32_scales = rounding != "real" and channel_scales(weights, 0).size == 1
+    return integer_sum(x, weights, node.output, activation, rounding, float32_scales=float32_scales)
 
 
 def _rows(x: Array, weights: Array, keep_num_dims: bool, context: Context) -> Array:
@@ -60,7 +69,12 @@ def _shuffled(node: Node) -> Kernel:
         raise UnsupportedError(f"weights of shape {list(weights.shape)} do not make blocks of 4 by 16", "invalid_node")
     # A plain copy of the tensor, since the layer is to use the weights that it is given and not the constant.
     layer = integer_sum(
-        x, replace(weights, stored=None), node.output, node.options["fused_activation_function"], "twice"
+        x,
+        replace(weights, stored=None),
+        node.output,
+        node.options["fused_activation_function"],
+        "twice",
+        float32_scales=True,
     )
 
     def run(x: Array, weights: Array, bias: Array | None = None, *, context: Context) -> tuple[Array, Array]:

@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 import numpy as np
 
 from runtime.errors import UnsupportedError
-from runtime.graph import Array, Node, Tensor
+from runtime.graph import Array, Node
 from runtime.kernels import fixed_point
 from runtime.kernels.int16_tables import interpolate, sample_function
-from runtime.kernels.quantization import check_scales, integer_range
+from runtime.kernels.quantization import check_fixed_range, check_scales, integer_range
 from runtime.kernels.weighted_sums import widened
 from runtime.registry import FLOATS, Kernel, builtin
 
@@ -67,13 +67,6 @@ def _check_beta(node: Node) -> float:
     return beta
 
 
-def _check_output(output: Tensor, type: str, scale: float, zero_point: int) -> None:
-    """The integer algorithms write one fixed range, whatever the output claims."""
-    if (output.type, output.zero_point) != (type, zero_point) or not math.isclose(output.scale, scale, rel_tol=1e-3):
-        reason = f"its output must be {type} with the scale 1/{1 / scale:g} and the zero point {zero_point}"
-        raise UnsupportedError(reason, "tensor_type")
-
-
 @builtin.prepared("SOFTMAX", types=_BYTES, versions=range(1, 5))
 def softmax_8_bit(node: Node) -> Kernel:
     """The probabilities span the whole range of the output, which may have 16 bits."""
@@ -81,7 +74,7 @@ def softmax_8_bit(node: Node) -> Kernel:
     if output.type not in (x.type, "int16"):
         raise UnsupportedError(f"its output must be {x.type} or int16, not {output.type}", "tensor_type")
     if output.type == "int8":
-        _check_output(output, "int8", 1 / 256, -128)
+        check_fixed_range(output, "int8", 1 / 256, -128)
     scale = _check_beta(node) * x.scale
     (low, high), bits = integer_range(output), 8 * output.dtype.itemsize
 
@@ -103,7 +96,7 @@ def _int16_tables() -> tuple[Array, Array]:
 
 @builtin.prepared("SOFTMAX", types={"qint16"}, versions=range(1, 5))
 def softmax_16_bit(node: Node) -> Kernel:
-    _check_output(node.output, "int16", 1 / 32768, 0)
+    check_fixed_range(node.output, "int16", 1 / 32768, 0)
     scale = float(np.float32(_check_beta(node) * node.input(0).scale))
     multiplier, shift = fixed_point.quantize_multiplier(scale / (10 / 65535))
 
@@ -125,7 +118,7 @@ def log_softmax_8_bit(node: Node) -> Kernel:
     x = node.input(0)
     low, high = integer_range(x)
     check_scales(x)
-    _check_output(node.output, x.type, 1 / 16, high)
+    check_fixed_range(node.output, x.type, 1 / 16, high)
     scale = x.scale
 
     def run(x: Array) -> Array:

@@ -1,0 +1,69 @@
+"""The LSTM operators: for one step, a sequence, or a sequence both ways."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Node
+from runtime.kernels import recurrence
+from runtime.kernels.lstm.basic import basic_lstm
+from runtime.kernels.lstm.integer import IntegerLstm
+from runtime.kernels.lstm.narrow import NarrowLstm
+from runtime.kernels.lstm.operands import BACKWARD, FORWARD, UNIDIRECTIONAL, Layout, Operands
+from runtime.kernels.lstm.real import RealLstm
+from runtime.registry import Kernel, builtin
+
+_Lstm: TypeAlias = RealLstm | NarrowLstm | IntegerLstm
+
+
+def _direction(node: Node, layout: Layout) -> recurrence.Direction:
+    operands = Operands.of(node, layout)
+    build: Callable[[Node, Operands], _Lstm]
+    if node.input(0).type == "float32":
+        check, build = RealLstm.check, RealLstm
+    elif len(node.intermediates) == 12:
+        check, build = NarrowLstm.check, NarrowLstm
+    else:
+        check, build = IntegerLstm.check, IntegerLstm.of
+    check(node, operands)
+
+    def pack(node: Node) -> tuple[Operands, _Lstm]:
+        operands = Operands.of(node, layout)
+        return operands, build(node, operands)
+
+    packed = recurrence.packed_once(node, layout.parameters, pack)
+
+    def run(arrays: Sequence[Array], sequence: Array, auxiliary: Array | None, context: Context) -> Array:
+        operands, lstm = packed(arrays)
+        batch, features = sequence.shape[1], operands.input_weights[0].shape[1]
+        if sequence.shape[2] != features:
+            raise ValueError(f"its input has {sequence.shape[2]} features, and its weights take {features}")
+        output = recurrence.state_rows(arrays[layout.states], batch, operands.outputs)
+        cell = recurrence.state_rows(arrays[layout.states + 1], batch, operands.cells)
+        outputs, cell = lstm.scan(sequence, auxiliary, output, cell, context)
+        recurrence.keep_state(operands.output_state, outputs[-1] if len(outputs) else output, context)
+        recurrence.keep_state(operands.cell_state, cell, context)
+        return outputs
+
+    return run
+
+
+@builtin.prepared("LSTM", types={"float32", "qint8", "quint8"}, versions=range(1, 5), stateful=True)
+def lstm(node: Node) -> Kernel:
+    if node.options["kernel_type"] == "BASIC":
+        return basic_lstm(node)
+    if node.input(0).type == "uint8":
+        raise UnsupportedError("only its basic kernel takes uint8; the full one takes float32 or int8", "tensor_type")
+    return recurrence.one_way(_direction(node, UNIDIRECTIONAL), time_major=True)
+
+
+@builtin.prepared("UNIDIRECTIONAL_SEQUENCE_LSTM", types={"float32", "qint8"}, versions=range(1, 5), stateful=True)
+def unidirectional_sequence_lstm(node: Node) -> Kernel:
+    return recurrence.one_way(_direction(node, UNIDIRECTIONAL), node.options["time_major"])
+
+
+@builtin.prepared("BIDIRECTIONAL_SEQUENCE_LSTM", types={"float32"}, versions=range(1, 4), stateful=True)
+def bidirectional_sequence_lstm(node: Node) -> Kernel:
+    forward, backward = _direction(node, FORWARD), _direction(node, BACKWARD)
+    return recurrence.both_ways(node, forward, backward, auxiliary_at=39, weighted=node.optional(41) is not None)

@@ -1,0 +1,1 @@
+"""The arithmetic of LSTM cells, in float, dynamic-range and integer forms."""
