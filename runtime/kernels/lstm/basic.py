@@ -5,7 +5,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
-from runtime.kernels.fixed_point import doubling_high_multiply, quantize_multiplier, rescale, rounding_shift_right
+from runtime.kernels.fixed_point import doubling_high_multiply, quantize_multiplier, rounding_shift_right
 from runtime.kernels.lstm.integer import LEVEL_BITS, cell_exponent, saturate, sigmoid_table, tanh_table
 from runtime.kernels.lstm.real import sigmoid
 from runtime.kernels.quantization import check_scales
@@ -54,11 +54,14 @@ def _quantized_step(node: Node) -> Kernel:
     check_scales(node.input(3))
     if cell_exponent(node.outputs[1]) != _CELL_BITS - 15:
         raise UnsupportedError("the basic kernel needs a cell state with the scale 2**-11", "tensor_type")
-    factor, zero_point = quantize_multiplier(4096 * node.input(3).scale), node.input(2).zero_point
+    multiplier, shift = quantize_multiplier(4096 * node.input(3).scale)
+    left, right, zero_point = max(int(shift), 0), max(-int(shift), 0), node.input(2).zero_point
     centred = once_if_constant(node.input(2), lambda weights: weights.T - np.float64(zero_point))
 
     def step(joined: Array, weights: Array, bias: Array, cell: Array) -> tuple[Array, Array, Array]:
-        levels = saturate(rescale(((joined - 128.0) @ centred(weights)).astype(np.int64) + bias, *factor))
+        sums = ((joined - 128.0) @ centred(weights)).astype(np.int64) + bias
+        # LiteRT has only an optimized kernel for this, in which the second rounding takes its ties upward.
+        levels = saturate((doubling_high_multiply(sums << left, multiplier) + (1 << right >> 1)) >> right)
         admit, candidate, forget, emit = np.split(levels, 4, -1)
         sigmoid, tanh = sigmoid_table(), tanh_table(LEVEL_BITS)
         added = rounding_shift_right(doubling_high_multiply(sigmoid[admit], tanh[candidate], 15), _CELL_BITS)

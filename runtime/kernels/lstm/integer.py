@@ -112,21 +112,39 @@ class LayerNorm:
 
 @dataclass(frozen=True)
 class Peepholes:
-    """`weights` is [gate, cell], with zeros for the cell gate; the others are [gate, 1]."""
+    """`weights` is [gate, cell], with zeros for the cell gate; `multiplier` and `shift` are [gate, 1]."""
 
     weights: Array
     multiplier: Array
     shift: Array
+    outputs: int
+    #: LiteRT steps through a batch-major sequence one row at a time, and through the others with the whole batch.
+    row_by_row: bool
 
     @staticmethod
-    def of(operands: Operands, level_scales: Array) -> "Peepholes":
+    def of(node: Node, operands: Operands, level_scales: Array) -> "Peepholes":
         weights = np.array([tensor.data if tensor else np.zeros(operands.cells) for tensor in operands.peepholes])
         scale = np.array([[tensor.scale if tensor else 0] for tensor in operands.peepholes])
-        factors = np.ldexp(scale, cell_exponent(operands.cell_state)) / level_scales
-        return Peepholes(weights.astype(np.int64), *quantize_multiplier(factors.astype(np.float32)))
+        factors = (np.ldexp(scale, cell_exponent(operands.cell_state)) / level_scales).astype(np.float32)
+        row_by_row = node.name != "LSTM" and not node.options["time_major"]
+        return Peepholes(weights.astype(np.int64), *quantize_multiplier(factors), operands.outputs, row_by_row)
+
+    def applied(self, batch: int) -> Array:
+        """The weight that meets each cell, as [batch or 1, gate, cell].
+
+        LiteRT takes the rows of the cell state to be as long as those of the output. With a narrower projection its
+        weights therefore drift along the batch and miss the last cells, and bit-exact results need the same.
+        """
+        cells = self.weights.shape[1]
+        if self.outputs >= cells:
+            return self.weights[None]
+        rows = 1 if self.row_by_row else batch
+        flat = np.arange(rows * cells).reshape(rows, cells)
+        drifted: Array = self.weights[:, flat % self.outputs] * (flat < rows * self.outputs)
+        return drifted.swapaxes(0, 1)
 
     def __call__(self, cell: Array) -> Array:
-        return rescale(self.weights * cell[:, None], self.multiplier, self.shift)
+        return rescale(self.applied(len(cell)) * cell[:, None], self.multiplier, self.shift)
 
 
 def cell_exponent(cell_state: Tensor) -> int:
@@ -202,7 +220,7 @@ class IntegerLstm:
         return IntegerLstm(
             from_input=gates(operands.input_weights, x, 0 if norms else stacked(operands.biases)),
             from_output=gates(operands.recurrent_weights, state, 0),
-            peepholes=Peepholes.of(operands, level_scales) if operands.peepholes else None,
+            peepholes=Peepholes.of(node, operands, level_scales) if operands.peepholes else None,
             norm=LayerNorm.of(operands) if norms else None,
             cell_exponent=cell_exponent(operands.cell_state),
             cell_clip=clip_steps(node.options["cell_clip"], operands.cell_state),
