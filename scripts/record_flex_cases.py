@@ -150,7 +150,8 @@ def describe_graph(graph, inputs, outputs):
 
 
 def run_in_order(graph, results, feeds):
-    nodes = graph.get_operations()
+    # Feeding a placeholder removes its node, which would break the chain.
+    nodes = [node for node in graph.get_operations() if node.type != "Placeholder"]
     for earlier, later in pairwise(nodes):
         later._add_control_input(earlier)
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1, operation_timeout_in_ms=5000)
