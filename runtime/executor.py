@@ -64,25 +64,19 @@ class KernelStep:
                 raise ValueError(f"it gives {len(result)} outputs, and the node has {len(self._dtypes)}")
             results = list(map(np.asarray, result, self._dtypes))
         except InvalidModelError as fault:  # A damaged message in a tensor is the data's fault.
-            raise ExecutionError(f"{self}: {fault}") from fault
+            raise ExecutionError(self.node.blame(fault)) from fault
         except Error:
             raise
         except MemoryError:
-            raise MemoryBudgetError(f"{self}: its result does not fit in memory") from None
+            raise MemoryBudgetError(self.node.blame("its result does not fit in memory")) from None
         except KERNEL_FAULTS as fault:
-            message = str(fault).removeprefix(f"{self.label}: ")
-            raise ExecutionError(f"{self}: {message}") from fault
+            raise ExecutionError(self.node.blame(fault)) from fault
         for position, key in self._assigned:
             context.state[key] = results[position]
         return results
 
-    @property
-    def label(self) -> str:
-        name = self.node.code
-        return name.lower().replace("_", ".", 1) if name.startswith("STABLEHLO_") else name
-
     def __str__(self) -> str:
-        return f"node {self.node.index}, {self.label}"
+        return f"node {self.node.index}, {self.node.stablehlo_name or self.node.code}"
 
 
 class Routine:

@@ -171,6 +171,18 @@ class Node:
         return f"Flex{self.name}" if self.kind == "flex" else self.name
 
     @property
+    def stablehlo_name(self) -> str | None:
+        """The name in StableHLO's specification, such as stablehlo.dot_general, if it is one of its operators."""
+        known = self.kind == "builtin" and self.name.startswith("STABLEHLO_")
+        return self.name.lower().replace("_", ".", 1) if known else None
+
+    def blame(self, problem: object) -> str:
+        """An error message that names this node. StableHLO's start with the operator, as its own tools' do."""
+        if self.stablehlo_name:
+            return f"{self.stablehlo_name}: {problem} (node {self.index})"
+        return f"node {self.index}, {self.code}: {problem}"
+
+    @property
     def output(self) -> Tensor:
         return self.outputs[0]
 

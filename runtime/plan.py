@@ -37,9 +37,7 @@ def plan(model: Model, index: int) -> Plan:
                     steps.append(step)
         except UnsupportedError as error:
             advice = f"; {error.advice}" if error.advice else ""
-            raise UnsupportedError(
-                f"node {node.index}, {node.code}: {error}{advice}", error.cause, error.advice
-            ) from None
+            raise UnsupportedError(node.blame(f"{error}{advice}"), error.cause, error.advice) from None
     outputs = tuple(folder.folded.get(tensor, tensor) for tensor in subgraph.outputs)
     return Plan(tuple(steps), subgraph.inputs, outputs, frozenset(callees))
 

@@ -115,7 +115,8 @@ def _verdict(model: Model, node: Node) -> Operator:
         for resolved in resolve(node):
             model.callees(resolved.node)
     except UnsupportedError as error:
-        return _refused(operator, error)
+        refused = _refused(operator, error)
+        return replace(refused, reason=f"{node.stablehlo_name}: {error}") if node.stablehlo_name else refused
     return operator
 
 

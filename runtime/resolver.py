@@ -86,7 +86,7 @@ def resolve(node: Node) -> Iterator[Resolved]:
     except (InvalidModelError, *KERNEL_FAULTS) as fault:
         raise UnsupportedError(f"the node is malformed ({fault})", "invalid_node") from fault
     if callable(prepared):
-        least, most, wants_context = _calling_convention(prepared)
+        least, most, wants_context = calling_convention(prepared)
         if not least <= len(node.inputs) <= most:
             raise UnsupportedError(f"it cannot take {len(node.inputs)} inputs", "invalid_node")
         yield Resolved(node, prepared, registration, wants_context)
@@ -128,7 +128,7 @@ def _typed(node: Node, registration: Registration) -> Tensor | None:
     return node.optional(registration.typed_by) if node.inputs or not node.outputs else node.output
 
 
-def _calling_convention(kernel: Kernel) -> tuple[int, int, bool]:
+def calling_convention(kernel: Kernel) -> tuple[int, int, bool]:
     """The least and the most inputs that a kernel takes, and whether it asks for the context."""
     function, given = (kernel.func, len(kernel.args)) if isinstance(kernel, partial) else (kernel, 0)
     if inspect.ismethod(function):

@@ -6,13 +6,15 @@ from runtime.graph import Node
 from runtime.rows.layout import reshaped
 from runtime.rows.symbols import ONE, Size, Sizes, Value, broadcast, require, require_no_rows, require_shared, rule
 
-
-@rule("""
+ELEMENTWISE = """
     ABS ADD ADD_N ATAN2 BITWISE_XOR BUCKETIZE CAST CEIL COMPLEX_ABS COS DEQUANTIZE DIV ELU EQUAL EXP FAKE_QUANT FLOOR
     FLOOR_DIV FLOOR_MOD GELU GREATER GREATER_EQUAL HARD_SWISH IMAG LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND
     LOGICAL_NOT LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW PRELU QUANTIZE REAL RELU RELU6 RELU_0_TO_1
     RELU_N1_TO_1 RIGHT_SHIFT ROUND RSQRT SELECT_V2 SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE SUB TANH ZEROS_LIKE
-""")
+"""
+
+
+@rule(ELEMENTWISE)
 def elementwise(node: Node, *operands: Value) -> Sizes:
     return broadcast(*(operand.shape for operand in operands))
 

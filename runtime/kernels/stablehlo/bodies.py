@@ -1,0 +1,111 @@
+"""The small subgraphs on scalars that reductions, scatters and sorts apply, made to work on whole arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.executor import KernelStep, Routine
+from runtime.graph import Array, Node, Subgraph, Tensor
+from runtime.kernels.stablehlo.declaration import from_real, is_quantized, require, to_real
+from runtime.plan import Plan, plan
+from runtime.rows.layers import ELEMENTWISE
+
+_STABLEHLO_ELEMENTWISE = """
+    ABS ADD AND CBRT CLAMP COMPARE CONVERT COSINE DIVIDE EXPONENTIAL FLOOR LOG LOGISTIC MAXIMUM MINIMUM MULTIPLY NEGATE
+    OR POWER REMAINDER RSQRT SELECT SHIFT_LEFT SUBTRACT TANH
+"""
+_ELEMENTWISE = {"SELECT", *ELEMENTWISE.split(), *(f"STABLEHLO_{name}" for name in _STABLEHLO_ELEMENTWISE.split())}
+#: From one element to one element, these change nothing.
+_RESHAPES = {"STABLEHLO_RESHAPE", "STABLEHLO_BROADCAST_IN_DIM"}
+
+#: The operators whose operands may be regrouped and swapped, by their names with or without "STABLEHLO_".
+UFUNCS: dict[str, np.ufunc] = {
+    "ADD": np.add,
+    "MUL": np.multiply,
+    "MULTIPLY": np.multiply,
+    "MAXIMUM": np.maximum,
+    "MINIMUM": np.minimum,
+    "AND": np.bitwise_and,
+    "OR": np.bitwise_or,
+    "LOGICAL_AND": np.logical_and,
+    "LOGICAL_OR": np.logical_or,
+}
+
+_bodies: WeakKeyDictionary[Subgraph, "Body"] = WeakKeyDictionary()
+
+
+class Body:
+    def __init__(self, index: int, planned: Plan) -> None:
+        self.index, self.inputs, self.outputs = index, planned.inputs, planned.outputs
+        steps = planned.steps
+        #: The body's one node, if it has no more and nothing in it is quantized.
+        self.only: Node | None = None
+        if len(steps) == 1 and steps[0].outputs == self.outputs and not any(map(is_quantized, self.inputs)):
+            self.only = steps[0].node
+        self._routine = None
+        if all(map(_is_elementwise, steps)):
+            self._routine = Routine([_Broadcasting(step) for step in steps], self.inputs, self.outputs)
+
+    @staticmethod
+    def of(index: int, inputs: int, outputs: int, context: Context) -> "Body":
+        """A model's subgraph as a body, which must have so many inputs and outputs."""
+        subgraph = context.model.subgraphs[index]
+        counts = len(subgraph.inputs), len(subgraph.outputs)
+        require(counts == (inputs, outputs), f"its body needs {inputs} inputs and {outputs} outputs, and has {counts}")
+        if subgraph not in _bodies:
+            _bodies[subgraph] = Body(index, plan(context.model, index))
+        return _bodies[subgraph]
+
+    @property
+    def ufunc(self) -> np.ufunc | None:
+        """NumPy's twin of a body that only adds its two inputs, or multiplies them, or the like."""
+        node = self.only
+        if not node or node.kind != "builtin" or len(self.inputs) != 2 or set(node.inputs) != set(self.inputs):
+            return None
+        plain = node.options["fused_activation_function"] == "NONE"
+        return UFUNCS.get(node.name.removeprefix("STABLEHLO_")) if plain else None
+
+    def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
+        """The body's results for each position of the arguments, which broadcast together."""
+        arguments = np.broadcast_arrays(*arguments)
+        shape = arguments[0].shape
+        if self._routine:
+            context.check_deadline()
+            return [np.broadcast_to(result, shape) for result in self._routine(arguments, context)]
+        results = [np.empty(shape, tensor.dtype) for tensor in self.outputs]
+        for position in np.ndindex(shape):  # A body that branches or loops has to see one element at a time.
+            scalars = [np.reshape(x[position], t.shape) for x, t in zip(arguments, self.inputs, strict=True)]
+            for result, value in zip(results, context.call(self.index, scalars), strict=True):
+                result[position] = value.item()
+        return results
+
+
+def converted(values: Sequence[Array], sources: Sequence[Tensor | None], targets: Sequence[Tensor]) -> list[Array]:
+    """Values in the types of other tensors: a body may work in a wider type than its operator, or on another scale."""
+    triples = zip(values, sources, targets, strict=True)
+    return [from_real(to_real(x, source) if source else x, target) for x, source, target in triples]
+
+
+def _is_elementwise(step: KernelStep) -> bool:
+    node = step.node
+    scalars = all(tensor and tensor.size == 1 for tensor in (*node.inputs, *node.outputs))
+    return node.kind == "builtin" and scalars and node.name in _ELEMENTWISE | _RESHAPES
+
+
+class _Broadcasting:
+    """A step of a body, whose constants are spread to the shape of its other operands."""
+
+    def __init__(self, step: KernelStep) -> None:
+        self.inputs, self.outputs, self._step = step.inputs, step.outputs, step
+
+    def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
+        if self._step.node.name in _RESHAPES:
+            return arguments
+        operands = [x.reshape(()) if t and t.is_constant else x for x, t in zip(arguments, self.inputs, strict=True)]
+        return self._step(np.broadcast_arrays(*operands), context)
+
+    def __str__(self) -> str:
+        return str(self._step)
