@@ -164,9 +164,12 @@ def run_in_order(graph, results, feeds):
 def record(line):
     *statements, last = ast.parse(line.removeprefix("!").strip()).body
     names = Names(line)
+    # TensorFlow's error messages read these code objects without keeping them alive.
+    setup = compile(ast.Module(statements, []), "case", "exec")
+    final = compile(ast.Expression(last.value), "case", "eval")
     with tf.Graph().as_default() as graph:
-        exec(compile(ast.Module(statements, []), "case", "exec"), names)
-        results = tf.nest.flatten(eval(compile(ast.Expression(last.value), "case", "eval"), names))
+        exec(setup, names)
+        results = tf.nest.flatten(eval(final, names))
     results = [result for result in results if isinstance(result, tf.Tensor)]
     inputs = [graph.get_tensor_by_name(name) for name in names.feeds]
     case = {
