@@ -47,9 +47,12 @@ def identity_of(fold: np.ufunc, dtype: np.dtype[Any]) -> Any:
 @checked_builtin("SUM", "REDUCE_PROD", types=NUMBERS, indices=[1], unquantized=True, versions=range(1, 3))
 @checked_builtin("REDUCE_MAX", "REDUCE_MIN", types=REALS | BOOL, indices=[1], versions=range(1, 4))
 @checked_builtin("REDUCE_ANY", "REDUCE_ALL", types=BOOL, indices=[1])
-def reduce(x: Array, axes: Array, *, keep_dims: bool = False, node: Node, context: Context) -> Array:
+def reduce(
+    x: Array, axes: Array, *, keep_dims: bool = False, of_nothing: float | None = None, node: Node, context: Context
+) -> Array:
+    """No file holds `of_nothing`: with it, a Flex op that is respelled as this one keeps its own identity."""
     fold, along = _FOLDS[node.name], reduced_axes(x, axes, context)
-    start = {} if x.size else {"initial": identity_of(fold, x.dtype)}
+    start = {} if x.size else {"initial": identity_of(fold, x.dtype) if of_nothing is None else of_nothing}
     return np.asarray(fold.reduce(widened(x), along, keepdims=keep_dims, **start)).astype(x.dtype, copy=False)
 
 

@@ -1,8 +1,10 @@
 """Which builtin does what a Flex op does. Both the op report and the mappings onto builtins read this table."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from runtime.errors import UnsupportedError
 from runtime.graph import Node, Tensor
 
 _SPELLINGS = {
@@ -52,3 +54,31 @@ def as_twin(
 ) -> Node:
     """The node, respelled as its builtin twin with these options."""
     return node.as_builtin(BUILTIN_TWINS[node.name], inputs, outputs, **options)
+
+
+def between(name: str, like: Tensor) -> Tensor:
+    """A fresh tensor, of the same type as another, to join two builtins."""
+    return Tensor(f"{like.name}/{name}", like.type, has_rank=False)
+
+
+def transposed(node: Node, source: Tensor, order: Sequence[int], target: Tensor) -> Node:
+    return node.as_builtin("TRANSPOSE", [source, Tensor.constant(order, "int32")], [target])
+
+
+def channels_first(node: Node) -> bool:
+    data_format = node.options.get("data_format", b"NHWC")
+    if data_format not in (b"NHWC", b"NDHWC", b"NCHW", b"NCDHW"):
+        raise UnsupportedError(f"its data format is {data_format.decode()!r}", advice="export the model in NHWC")
+    return not data_format.endswith(b"C")
+
+
+def channels_last(node: Node, *twins: Node) -> list[Node]:
+    """Some builtins in a row, between the transposes that they need if the node puts its channels first."""
+    if not channels_first(node):
+        return list(twins)
+    rank, nodes = len(node.options["data_format"]), list(twins)
+    source, target = between("channels_last", node.input(0)), between("channels_last", node.output)
+    nodes[0] = replace(nodes[0], inputs=(source, *nodes[0].inputs[1:]))
+    nodes[-1] = replace(nodes[-1], outputs=(target,))
+    before = transposed(node, node.input(0), [0, *range(2, rank), 1], source)
+    return [before, *nodes, transposed(node, target, [0, rank - 1, *range(1, rank - 1)], node.output)]
