@@ -1,13 +1,16 @@
 """What a kernel asks of its operands: their types, checked at load, and their values, checked as it runs."""
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Collection, Iterable, Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
 from runtime.errors import UnsupportedError
 from runtime.graph import DTYPES, Array, Node, Tensor
 from runtime.registry import BOOL, INTEGERS, QUANTIZED, K, Kernel, Traits, builtin, with_options
+
+Index: TypeAlias = tuple[int | slice | EllipsisType | Array | None, ...]
 
 _HALVES = (DTYPES["float16"], DTYPES["bfloat16"])
 
@@ -94,6 +97,15 @@ def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def on_axis(axis: int, selection: int | slice | Array | None) -> Index:
+    """An index into one axis. The ellipsis makes it select an array even where one element is left."""
+    return (*[slice(None)] * axis, selection, ...)
+
+
+def box(starts: Iterable[int], sizes: Iterable[int]) -> Index:
+    return (*[slice(start, start + size) for start, size in zip(starts, sizes, strict=True)], ...)
 
 
 def check_indices(indices: Array, size: int) -> None:

@@ -59,15 +59,10 @@ def _on_stored_values(node: Node, formula: Formula) -> Formula:
     return evaluate
 
 
-def times(factor: float | np.floating) -> Formula:
+def times(factor: float) -> Formula:
     """Multiplication by a real factor, in fixed point."""
     multiplier, shift = quantize_multiplier(factor)
     return partial(rescale, multiplier=multiplier, shift=shift)
-
-
-def scale32(tensor: Tensor) -> np.float32:
-    """A scale for the factors that LiteRT works out in float32, whose rounding shows in the results."""
-    return np.float32(tensor.scale)
 
 
 def power_of_two(tensor: Tensor) -> int | None:

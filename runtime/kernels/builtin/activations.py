@@ -1,6 +1,7 @@
 """Activation functions as operators of their own, on values that are not quantized."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -43,20 +44,24 @@ def elu(x: Array) -> Array:
 
 @checked_builtin("LOGISTIC", types=FLOATS | COMPLEX, versions=range(1, 4))
 def logistic(x: Array) -> Array:
-    return 1 / (1 + np.exp(-widened(x)))
+    return np.asarray(1 / (1 + np.exp(-widened(x))))
 
 
 @checked_builtin("HARD_SWISH", types=FLOATS)
 def hard_swish(x: Array) -> Array:
     x = widened(x)
-    return x * (x + 3).clip(0, 6) / 6
+    return np.asarray(x * (x + 3).clip(0, 6) / 6)
 
 
 @checked_builtin("GELU", types=FLOATS, versions=range(1, 4))
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     x = widened(x)
     if approximate:
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return approximate_gelu(x, np.tanh)
     from scipy.special import erfc
 
-    return 0.5 * x * erfc(x * -math.sqrt(0.5))
+    return np.asarray(0.5 * x * erfc(x * -math.sqrt(0.5)))
+
+
+def approximate_gelu(x: Array, tanh: Callable[[Array], Array]) -> Array:
+    return np.asarray(0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))

@@ -23,9 +23,9 @@ checked_builtin("BITWISE_XOR", types=INTEGERS | BOOL, broadcasts=True)(np.bitwis
 def divide(a: Array, b: Array) -> Array:
     """A quotient of integers is cut toward zero."""
     if a.dtype.kind not in "iu":
-        return a / b
+        return np.asarray(a / b)
     _check_divisor(b)
-    return (a - np.fmod(a, b)) // b
+    return np.asarray((a - np.fmod(a, b)) // b)
 
 
 _WITH_ACTIVATION: Mapping[str, Callable[[Array, Array], Array]] = {
@@ -52,9 +52,9 @@ def prepare_arithmetic(node: Node) -> Kernel:
 @checked_builtin("FLOOR_DIV", types=REALS, broadcasts=True, versions=range(1, 4))
 def floor_div(a: Array, b: Array) -> Array:
     if a.dtype.kind not in "iu":
-        return np.floor(a.astype(np.float64) / b.astype(np.float64))
+        return np.asarray(np.floor(a.astype(np.float64) / b.astype(np.float64)))
     _check_divisor(b)
-    return a // b
+    return np.asarray(a // b)
 
 
 @checked_builtin("FLOOR_MOD", types=REALS, broadcasts=True, versions=range(1, 3))
@@ -62,7 +62,7 @@ def floor_mod(a: Array, b: Array) -> Array:
     """The remainder takes the sign of the divisor."""
     if a.dtype.kind in "iu":
         _check_divisor(b)
-    return a % b
+    return np.asarray(a % b)
 
 
 def _check_divisor(divisor: Array) -> None:

@@ -27,5 +27,7 @@ def rfft2d(x: Array, fft_length: Array, *, context: Context) -> Array:
     lengths = integers(fft_length)
     if x.ndim < 2 or len(lengths) != 2 or min(lengths) < 1:
         raise ValueError(f"the shape {list(x.shape)} has no two-dimensional transform of lengths {lengths}")
-    context.reserve((*x.shape[:-2], lengths[0], lengths[1] // 2 + 1), np.complex128)
+    shape = context.reserve((*x.shape[:-2], lengths[0], lengths[1] // 2 + 1), np.complex128)
+    if x.size == 0:
+        return np.zeros(shape, np.complex128)
     return np.fft.rfft2(x[..., : lengths[0], : lengths[1]].astype(np.float64), lengths)

@@ -99,4 +99,4 @@ def fake_quantize(x: Array, low: Array, high: Array, bits: int, narrow_range: bo
     scale = (high - low) / (last - first)
     zero_point = round_away(np.clip(first - low / scale, first, last))
     low, high = (first - zero_point) * scale, (last - zero_point) * scale
-    return round_away((np.clip(widened(x), low, high) - low) * (1 / scale)) * scale + low
+    return np.asarray(round_away((np.clip(widened(x), low, high) - low) * (1 / scale)) * scale + low)

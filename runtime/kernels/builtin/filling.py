@@ -27,7 +27,7 @@ def range_(start: Array, limit: Array, delta: Array, *, context: Context) -> Arr
         raise ValueError(f"steps of {step} never lead from {first} to {last}")
     if start.dtype.kind in "iu":
         (count,) = context.reserve([-((first - last) // step)], start.dtype)
-        return start.reshape(()) + np.arange(count, dtype=start.dtype) * delta.reshape(())
+        return np.asarray(start.reshape(()) + np.arange(count, dtype=start.dtype) * delta.reshape(()))
     # As in LiteRT, the count is rounded in the tensors' own precision, and each value is the last one plus the step.
     start, limit, delta = widened(start), widened(limit), widened(delta)
     steps = np.full(context.reserve([math.ceil(((limit - start) / delta).item())], delta.dtype), step, delta.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from runtime.context import Context
 from runtime.graph import Array
-from runtime.kernels.operands import axis_of, check_indices, checked_builtin, flat_positions, integers
+from runtime.kernels.operands import axis_of, check_indices, checked_builtin, flat_positions, integers, on_axis
 from runtime.registry import BOOL, NUMBERS
 
 
@@ -33,8 +33,10 @@ def gather(x: Array, indices: Array, *, axis: int = 0, batch_dims: int = 0, cont
 def gather_nd(x: Array, indices: Array, *, context: Context) -> Array:
     """The last axis of the indices holds coordinates in the leading dimensions of x."""
     depth = _index_depth(indices)
+    shape = context.reserve(indices.shape[:-1] + x.shape[depth:], x.dtype)
+    if indices.size == 0 and 0 in shape:
+        return np.empty(shape, x.dtype)
     positions = flat_positions(indices, x.shape[:depth])
-    shape = context.reserve(positions.shape + x.shape[depth:], x.dtype)
     return _take(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), positions, 0).reshape(shape)
 
 
@@ -42,7 +44,7 @@ def _take(x: Array, indices: Array, axis: int) -> Array:
     # `take` would first copy the whole of a table that is unaligned, as those in a file often are, or strided.
     if x.flags.aligned and x.flags.c_contiguous:
         return x.take(indices.ravel(), axis)
-    return x[(*[slice(None)] * axis, indices.ravel())]
+    return x[on_axis(axis, indices.ravel())]
 
 
 @checked_builtin("SCATTER_ND", types=NUMBERS | BOOL, typed_by=1, indices=[0, 2])
@@ -56,10 +58,12 @@ def scatter_nd(indices: Array, updates: Array, shape: Array, *, context: Context
 def scatter_into(target: Array, indices: Array, updates: Array, combine: np.ufunc | None = None) -> None:
     """Combine updates into a contiguous array that the caller owns; with no ufunc, replace what is there."""
     depth = _index_depth(indices)
-    positions = flat_positions(indices, target.shape[:depth])
-    if updates.shape != positions.shape + target.shape[depth:]:
+    if updates.shape != indices.shape[:-1] + target.shape[depth:]:
         shapes = f"indices of shape {list(indices.shape)} into the shape {list(target.shape)}"
         raise ValueError(f"updates of shape {list(updates.shape)} do not suit {shapes}")
+    if indices.size == updates.size == 0:
+        return
+    positions = flat_positions(indices, target.shape[:depth])
     rows = target.reshape(math.prod(target.shape[:depth]), *target.shape[depth:])
     slices = updates.reshape(positions.size, *target.shape[depth:])
     if combine is None:

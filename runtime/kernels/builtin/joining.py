@@ -7,7 +7,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Tensor
-from runtime.kernels.operands import axis_of, check_operands, checked_builtin, integers, is_quantized, single
+from runtime.kernels.operands import axis_of, check_operands, checked_builtin, integers, is_quantized, on_axis, single
 from runtime.kernels.quantization import integer_range, round_away
 from runtime.registry import Kernel, builtin
 
@@ -49,16 +49,16 @@ def pack(first: Array, *rest: Array, axis: int = 0, context: Context) -> Array:
     context.reserve([1 + len(rest), first.size], first.dtype)
     if any(part.shape != first.shape for part in rest):
         raise ValueError(f"the shapes {[list(part.shape) for part in (first, *rest)]} differ")
-    new_axis = (*_everything_before(axis_of(axis, first.ndim + 1)), np.newaxis, ...)
+    new_axis = on_axis(axis_of(axis, first.ndim + 1), np.newaxis)
     return np.concatenate([part[new_axis] for part in (first, *rest)], axis)
 
 
 @checked_builtin("UNPACK", versions=range(1, 7))
 def unpack(x: Array, *, axis: int = 0, node: Node) -> list[Array]:
-    leading = _everything_before(axis_of(axis, x.ndim))
+    axis = axis_of(axis, x.ndim)
     if x.shape[axis] != len(node.outputs):
         raise ValueError(f"axis {axis} of the shape {list(x.shape)} does not unpack into {len(node.outputs)} outputs")
-    return [x[(*leading, position, ...)] for position in range(x.shape[axis])]
+    return [x[on_axis(axis, position)] for position in range(x.shape[axis])]
 
 
 @checked_builtin("SPLIT", indices=[0], versions=range(1, 6))
@@ -84,9 +84,4 @@ def split_v(x: Array, size_splits: Array, axis: Array, *, node: Node) -> list[Ar
 
 
 def _parts(x: Array, sizes: list[int], axis: int) -> list[Array]:
-    leading = _everything_before(axis)
-    return [x[(*leading, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0))]
-
-
-def _everything_before(axis: int) -> tuple[slice, ...]:
-    return (slice(None),) * axis
+    return [x[on_axis(axis, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0))]

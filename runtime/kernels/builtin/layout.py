@@ -31,7 +31,7 @@ def tile(x: Array, multiples: Array, *, context: Context) -> Array:
 
 @checked_builtin("REVERSE_V2", indices=[1], versions=range(1, 5))
 def reverse(x: Array, axes: Array) -> Array:
-    return np.flip(x, integers(axes)) if axes.size else x
+    return np.flip(x, tuple(integers(axes))) if axes.size else x
 
 
 @checked_builtin("REVERSE_SEQUENCE", indices=[1])

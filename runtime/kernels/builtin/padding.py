@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from runtime.context import Context
 from runtime.graph import Array, Node, Shape, Tensor
-from runtime.kernels.operands import check_operands, checked_builtin, zero_of
+from runtime.kernels.operands import box, check_operands, checked_builtin, zero_of
 from runtime.registry import Kernel, builtin
 
 
@@ -39,8 +39,7 @@ def border_widths(paddings: Array, rank: int) -> list[list[int]]:
 
 def pad(x: Array, widths: list[list[int]], value: ArrayLike, context: Context) -> Array:
     padded = np.full(_reserve_padded(x, widths, context), value, x.dtype)
-    inside = [slice(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True)]
-    padded[(*inside, ...)] = x
+    padded[box([before for before, _ in widths], x.shape)] = x
     return padded
 
 

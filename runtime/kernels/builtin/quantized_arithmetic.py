@@ -12,7 +12,7 @@ from runtime.kernels.fixed_point import (
     rounding_shift_right,
 )
 from runtime.kernels.operands import check_operands, require_type
-from runtime.kernels.quantized_elementwise import Formula, binary_kernel, power_of_two, scale32, times
+from runtime.kernels.quantized_elementwise import Formula, binary_kernel, power_of_two, times
 from runtime.registry import QUANTIZED, Kernel, builtin
 
 _NARROW = ("int8", "uint8", "int16")
@@ -63,7 +63,7 @@ def prepare_mul(node: Node) -> Kernel:
     if node.input(0).type == "int16" and node.output.type != "int16":
         # The gate of an LSTM: LiteRT takes the operands for 15-bit fractions and the result for a 7-bit one.
         return binary_kernel(node, lambda a, b: rounding_shift_right((a * b + (1 << 14)) >> 15, 8))
-    finish = times(scale32(node.input(0)) * scale32(node.input(1)) / scale32(node.output))
+    finish = times(node.input(0).scale * node.input(1).scale / node.output.scale)
     return binary_kernel(node, lambda a, b: finish(a * b))
 
 
@@ -71,7 +71,7 @@ def prepare_mul(node: Node) -> Kernel:
 def prepare_div(node: Node) -> Kernel:
     """Division by zero saturates, as quantizing an infinity would."""
     check_operands(node)
-    multiplier, shift = quantize_multiplier(scale32(node.input(0)) / (scale32(node.input(1)) * scale32(node.output)))
+    multiplier, shift = quantize_multiplier(node.input(0).scale / (node.input(1).scale * node.output.scale))
 
     def formula(a: Array, b: Array) -> Array:
         dividend = np.where(b < 0, -a, a)
@@ -89,6 +89,6 @@ def prepare_prelu(node: Node) -> Kernel:
     source, slopes, output = node.input(0), node.input(1), node.output
     require_type(slopes, _NARROW)
     require_type(output, [source.type])
-    positive = times(scale32(source) / scale32(output))
-    negative = times(scale32(source) * scale32(slopes) / scale32(output))
+    positive = times(source.scale / output.scale)
+    negative = times(source.scale * slopes.scale / output.scale)
     return binary_kernel(node, lambda x, alpha: np.where(x >= 0, positive(x), negative(x * alpha)))

@@ -6,13 +6,13 @@ from functools import cache, partial
 import numpy as np
 
 from runtime.errors import UnsupportedError
-from runtime.graph import Array, Node
+from runtime.graph import Array, Node, Tensor
 from runtime.kernels.builtin import activations
 from runtime.kernels.fixed_point import inverse_sqrt, quantize_multiplier, rescale, rounding_shift_right
 from runtime.kernels.integer_activations import sigmoid_int16, tanh_int16
 from runtime.kernels.operands import check_operands
 from runtime.kernels.quantization import integer_range, round_away
-from runtime.kernels.quantized_elementwise import Formula, power_of_two, scale32, times, unary_kernel
+from runtime.kernels.quantized_elementwise import Formula, power_of_two, times, unary_kernel
 from runtime.registry import QUANTIZED, Kernel, builtin
 
 _BYTES = frozenset({"qint8", "quint8"})
@@ -46,8 +46,13 @@ def _prepare(make: _Maker, node: Node) -> Kernel:
     return of_non_negative
 
 
+def _scale32(tensor: Tensor) -> np.float32:
+    """A scale for what LiteRT works out in float32, whose rounding shows in the results."""
+    return np.float32(tensor.scale)
+
+
 def _to_output_scale(node: Node) -> Formula:
-    return times(scale32(node.input(0)) / scale32(node.output))
+    return times(node.input(0).scale / node.output.scale)
 
 
 @_formula_of("ABS", newest=5)
@@ -66,22 +71,22 @@ def relu(node: Node) -> Formula:
 @_formula_of("RELU_N1_TO_1", "RELU_0_TO_1")
 def bounded_relu(node: Node) -> Formula:
     rescaled = _to_output_scale(node)
-    low, high = round_away(np.array(activations.RELU_BOUNDS[node.name], np.float32) / scale32(node.output))
+    low, high = round_away(np.array(activations.RELU_BOUNDS[node.name], np.float32) / _scale32(node.output))
     return lambda x: np.clip(rescaled(x), low, high)
 
 
 @_formula_of("LEAKY_RELU", newest=2)
 def leaky_relu(node: Node) -> Formula:
-    alpha = np.float32(node.options["alpha"])
-    positive, negative = _to_output_scale(node), times(scale32(node.input(0)) * abs(alpha) / scale32(node.output))
+    alpha = node.options["alpha"]
+    positive, negative = _to_output_scale(node), times(node.input(0).scale * abs(alpha) / node.output.scale)
     return lambda x: np.where(x >= 0, positive(x), negative(x) * int(np.sign(alpha)))
 
 
 @_formula_of("HARD_SWISH", types=_BYTES)
 def hard_swish(node: Node) -> Formula:
     """x times a gate that rises from 0 at -3 to 1 at 3, all in 16-bit fixed point."""
-    fine_scale = scale32(node.input(0)) / 128
-    value_multiplier, value_shift = _multiplier_int16(fine_scale / scale32(node.output))
+    fine_scale = _scale32(node.input(0)) / 128
+    value_multiplier, value_shift = _multiplier_int16(fine_scale / _scale32(node.output))
     gate_multiplier, gate_shift = _multiplier_int16(fine_scale / np.float32(3 / 32768))
     if value_shift > 0:
         raise UnsupportedError("its input scale is over 128 times its output scale", "invalid_node")
@@ -108,7 +113,7 @@ def _product_int16(x: Array, multiplier: int) -> Array:
 
 
 def _saturated(x: Array) -> Array:
-    return np.clip(x, _INT16_MIN, _INT16_MAX)
+    return np.asarray(np.clip(x, _INT16_MIN, _INT16_MAX))
 
 
 @_formula_of("LOGISTIC", "TANH", newest=3)
@@ -134,7 +139,9 @@ def elu(node: Node) -> Formula:
 
 @_formula_of("GELU", newest=3)
 def gelu(node: Node) -> Formula:
-    return _sampled(node, partial(activations.gelu, approximate=node.options["approximate"]))
+    if node.options["approximate"]:
+        return _sampled(node, partial(activations.approximate_gelu, tanh=_in_double(np.tanh)))
+    return _sampled(node, activations.gelu)
 
 
 @_formula_of("EXP", newest=2)
@@ -144,14 +151,14 @@ def exp(node: Node) -> Formula:
 
 @_formula_of("LOG", newest=2)
 def log(node: Node) -> Formula:
-    lowest = (integer_range(node.output)[0] - node.output.zero_point) * scale32(node.output)
+    lowest = (integer_range(node.output)[0] - node.output.zero_point) * _scale32(node.output)
     return _sampled(node, lambda x: np.where(x > 0, _in_double(np.log)(x), lowest))
 
 
 @_formula_of("SQRT", newest=2)
 def sqrt(node: Node) -> Formula:
     """Alone among these, it rounds toward zero."""
-    input_scale, output_scale = scale32(node.input(0)), scale32(node.output)
+    input_scale, output_scale = _scale32(node.input(0)), _scale32(node.output)
     return lambda x: np.trunc(np.sqrt(np.maximum(x, 0).astype(np.float32) * input_scale) / output_scale)
 
 
@@ -159,9 +166,9 @@ def sqrt(node: Node) -> Formula:
 def rsqrt(node: Node) -> Formula:
     """Zero gives the largest output."""
     if node.output.type == "int16":
-        highest = _INT16_MAX * scale32(node.output)
+        highest = _INT16_MAX * _scale32(node.output)
         return _sampled(node, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest))
-    multiplier, shift = quantize_multiplier(1 / float(np.sqrt(scale32(node.input(0))) * scale32(node.output)))
+    multiplier, shift = quantize_multiplier(1 / float(np.sqrt(_scale32(node.input(0))) * _scale32(node.output)))
     fraction_bits = 20
 
     def formula(x: Array) -> Array:
@@ -180,7 +187,7 @@ def _in_double(function: Formula) -> Formula:
 def _sampled(node: Node, function: Formula) -> Formula:
     """A real function, in float32: at every 8-bit value, or at 513 of the 16-bit ones with lines between them."""
     source, output = node.input(0), node.output
-    input_scale, output_scale = scale32(source), scale32(output)
+    input_scale, output_scale = _scale32(source), _scale32(output)
     if source.type != "int16":
         return lambda x: round_away(function(x.astype(np.float32) * input_scale) * (1 / output_scale))
     if source.zero_point or output.zero_point:

@@ -9,10 +9,8 @@ import numpy as np
 
 from runtime.context import Context
 from runtime.graph import Array, Node, Shape
-from runtime.kernels.fixed_point import quantize_multiplier, rescale, rescale_wide
-from runtime.kernels.operands import axis_of, check_operands, checked_builtin, integers, single, widened
-from runtime.kernels.quantization import integer_range, round_away
-from runtime.registry import BOOL, NUMBERS, QUANTIZED, REALS, Kernel, builtin
+from runtime.kernels.operands import axis_of, checked_builtin, integers, single, widened
+from runtime.registry import BOOL, NUMBERS, REALS
 
 _FOLDS: Mapping[str, np.ufunc] = {
     "SUM": np.add,
@@ -28,7 +26,7 @@ def reduced_axes(x: Array, axes: Array, context: Context) -> Shape:
     """The distinct axes in order. A scalar has none, whatever is listed."""
     if x.ndim == 0:
         return ()
-    distinct = tuple(sorted({axis_of(axis, x.ndim) for axis in integers(axes)}))
+    distinct = tuple(sorted({axis_of(axis, x.ndim) for axis in set(integers(axes))}))
     if x.size == 0:  # Only then can the result outgrow the input.
         context.reserve([size for axis, size in enumerate(x.shape) if axis not in distinct], np.int64)
     return distinct
@@ -40,7 +38,7 @@ def identity_of(fold: np.ufunc, dtype: np.dtype[Any]) -> Any:
         return fold.identity
     if dtype.kind == "b":
         return fold is np.minimum
-    limits = np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
+    limits = np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return limits.min if fold is np.maximum else limits.max
 
 
@@ -52,7 +50,9 @@ def reduce(
 ) -> Array:
     """No file holds `of_nothing`: with it, a Flex op that is respelled as this one keeps its own identity."""
     fold, along = _FOLDS[node.name], reduced_axes(x, axes, context)
-    start = {} if x.size else {"initial": identity_of(fold, x.dtype) if of_nothing is None else of_nothing}
+    start: dict[str, Any] = {}
+    if x.size == 0:
+        start["initial"] = identity_of(fold, x.dtype) if of_nothing is None else of_nothing
     return np.asarray(fold.reduce(widened(x), along, keepdims=keep_dims, **start)).astype(x.dtype, copy=False)
 
 
@@ -60,60 +60,14 @@ def reduce(
 def mean(x: Array, axes: Array, *, keep_dims: bool = False, context: Context) -> Array:
     """A mean of integers is cut toward zero. That of nothing is NaN, or 0 for integers."""
     along = reduced_axes(x, axes, context)
-    total, count = np.add.reduce(widened(x), along, keepdims=keep_dims), _count(x, along)
+    total, count = np.add.reduce(widened(x), along, keepdims=keep_dims), reduced_count(x, along)
     if x.dtype.kind not in "iu":
         return np.asarray(total / count)
     return np.asarray((total - np.fmod(total, max(count, 1))) // max(count, 1))
 
 
-def _count(x: Array, axes: Shape) -> int:
+def reduced_count(x: Array, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes])
-
-
-@builtin.prepared("SUM", "REDUCE_PROD", types=QUANTIZED, versions=range(1, 3))
-@builtin.prepared("MEAN", types=QUANTIZED, versions=range(1, 4))
-def prepare_quantized_reduction(node: Node) -> Kernel:
-    check_operands(node, indices=[1])
-    source, output = node.input(0), node.output
-    steps_of = {"MEAN": _quantized_mean, "SUM": _quantized_sum, "REDUCE_PROD": _quantized_product}[node.name]
-    scales, (low, high) = (source.scale, output.scale), integer_range(output)
-
-    def kernel(x: Array, axes: Array, *, context: Context) -> Array:
-        along = reduced_axes(x, axes, context)
-        steps = steps_of(x, along, source.zero_point, scales, context)
-        stored = np.asarray(np.clip(steps + output.zero_point, low, high)).astype(output.dtype)
-        return np.expand_dims(stored, along) if node.options["keep_dims"] else stored
-
-    return kernel
-
-
-def _quantized_mean(x: Array, axes: Shape, zero_point: int, scales: tuple[float, float], context: Context) -> Array:
-    """The division by the count is folded into the multiplier, keeping as many of its bits as fit."""
-    count = _count(x, axes)
-    total = np.add.reduce(x, axes, np.int64) - zero_point * count
-    multiplier, shift = map(int, quantize_multiplier(scales[0] / scales[1]))
-    bits = min(max(count, 1).bit_length() - 1, 32, 31 + shift)
-    return rescale(total, (multiplier << bits) // max(count, 1), shift - bits)
-
-
-def _quantized_sum(x: Array, axes: Shape, zero_point: int, scales: tuple[float, float], context: Context) -> Array:
-    factor = np.float32(scales[0]) / np.float32(scales[1])
-    total = np.add.reduce(x, axes, np.int64).astype(np.float32)
-    return round_away(total * factor - zero_point * factor * _count(x, axes))
-
-
-def _quantized_product(x: Array, axes: Shape, zero_point: int, scales: tuple[float, float], context: Context) -> Array:
-    """Each of the n factors takes the n-th root of the change of scale, and each partial product is rounded."""
-    count, kept = _count(x, axes), [size for axis, size in enumerate(x.shape) if axis not in axes]
-    if x.size == 0:
-        return np.full(kept, round(1 / scales[1]))
-    factors = np.moveaxis(x, axes, range(len(axes))).reshape(count, *kept).astype(np.int64) - zero_point
-    multiplier, shift = quantize_multiplier(scales[0] / scales[1] ** (1 / count))
-    product = factors[0]
-    for factor in factors[1:]:
-        context.check_deadline()
-        product = rescale_wide(product * factor, multiplier, shift).astype(np.int32)
-    return rescale_wide(product.astype(np.int64), multiplier, shift).astype(np.int32)
 
 
 @checked_builtin("CUMSUM", types=NUMBERS, indices=[1], unquantized=True)

@@ -37,10 +37,23 @@ def top_k(x: Array, k: Array) -> tuple[Array, Array]:
     count = single(k, "k")
     if x.ndim == 0 or not 0 <= count <= x.shape[-1]:
         raise ValueError(f"the shape {list(x.shape)} has no top {count} along its last axis")
+    if count == 0 or x.size == 0:
+        return x[..., :count], np.empty((*x.shape[:-1], count), np.intp)
+    candidates = _columns_of_largest(widened(x), count)
+    values = np.take_along_axis(x, candidates, -1)
     # Negating would overflow or wrap, so sort the reversed rows upwards and read the order backwards.
-    rising = widened(x)[..., ::-1].argsort(kind="stable")
-    positions = x.shape[-1] - 1 - rising[..., ::-1][..., :count]
-    return np.take_along_axis(x, positions, -1), positions
+    falling = count - 1 - widened(values)[..., ::-1].argsort(kind="stable")[..., ::-1]
+    return np.take_along_axis(values, falling, -1), np.take_along_axis(candidates, falling, -1)
+
+
+def _columns_of_largest(x: Array, count: int) -> Array:
+    """From left to right, found without sorting the rows. NaN counts as the largest, as in a sort."""
+    least = np.partition(x, -count)[..., -count, None]
+    is_nan, least_is_nan = x != x, least != least
+    above, tied = (x > least) | (is_nan & ~least_is_nan), (x == least) | (is_nan & least_is_nan)
+    room = count - np.count_nonzero(above, axis=-1, keepdims=True)
+    chosen = above | (tied & (tied.cumsum(-1) <= room))
+    return np.flatnonzero(chosen).reshape(*x.shape[:-1], count) % x.shape[-1]
 
 
 def unique(x: Array) -> tuple[Array, Array]:

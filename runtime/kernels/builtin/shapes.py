@@ -1,7 +1,6 @@
 """Operators that read a shape, or give the same elements another one."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
 import numpy as np
 
@@ -62,19 +61,18 @@ def shape_of(x: Array) -> Array:
 
 
 @checked_builtin("RANK", gives=INTEGERS)
-def rank(x: Array) -> Array:
+def rank_of(x: Array) -> Array:
     return np.array(x.ndim)
 
 
 @checked_builtin("BROADCAST_ARGS", types=INTEGERS)
 def broadcast_args(first: Array, second: Array) -> Array:
     """The shape that two shapes broadcast to."""
-    sizes = []
-    for a, b in zip_longest(reversed(integers(first)), reversed(integers(second)), fillvalue=1):
-        if a != b and 1 not in (a, b):
-            raise ValueError(f"the shapes {first.tolist()} and {second.tolist()} do not broadcast")
-        sizes.append(b if a == 1 else a)
-    return np.array(sizes[::-1], first.dtype)
+    rank = max(first.size, second.size)
+    a, b = (np.concatenate([np.ones(rank - x.size, x.dtype), x.ravel()]) for x in (first, second))
+    if ((a != b) & (a != 1) & (b != 1)).any():
+        raise ValueError(f"the shapes {first} and {second} do not broadcast")
+    return np.where(a == 1, b, a)
 
 
 @checked_builtin("BROADCAST_TO", indices=[1], versions=range(1, 5))

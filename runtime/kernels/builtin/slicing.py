@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from operator import gt
-from types import EllipsisType
-from typing import TypeAlias
 
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Shape
-from runtime.kernels.operands import check_operands, checked_builtin, integers
+from runtime.kernels.operands import Index, box, check_operands, checked_builtin, integers
 from runtime.registry import Kernel, builtin
-
-Index: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 
 _MASK_BITS = 32
 
@@ -22,13 +18,13 @@ def slice_(x: Array, begin: Array, size: Array) -> Array:
     """A size of -1 runs to the end."""
     if not begin.size == size.size == x.ndim:
         raise ValueError(f"begin and size need one entry for each dimension of the shape {list(x.shape)}")
-    box = []
-    for start, length, extent in zip(integers(begin), integers(size), x.shape, strict=True):
+    starts, lengths = integers(begin), []
+    for start, length, extent in zip(starts, integers(size), x.shape, strict=True):
         stop = extent if length == -1 else start + length
         if not 0 <= start <= stop <= extent:
             raise ValueError(f"begin {begin.tolist()} and size {size.tolist()} leave the shape {list(x.shape)}")
-        box.append(slice(start, stop))
-    return x[(*box, ...)]
+        lengths.append(stop - start)
+    return x[box(starts, lengths)]
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,8 @@ def prepare_strided_slice(node: Node) -> Kernel:
     masks = SliceMasks(**{field.name: node.options[field.name] for field in fields(SliceMasks)})
     if masks.ellipsis_mask.bit_count() > 1:
         raise UnsupportedError("it has more than one ellipsis", "invalid_node")
+    if (strides := node.constant(3)) is not None and _has_zero_stride(strides, masks):
+        raise UnsupportedError("it has a stride of zero", "invalid_node")
     bounds = [value for position in (1, 2, 3) if (value := node.constant(position)) is not None]
     if len(bounds) < 3:
         return lambda x, begin, end, strides: x[strided_index(x.shape, begin, end, strides, masks)]
@@ -59,6 +57,11 @@ def prepare_strided_slice(node: Node) -> Kernel:
         return strided_index(shape, bounds[0], bounds[1], bounds[2], masks)
 
     return lambda x, begin, end, strides: x[index_for(x.shape)]
+
+
+def _has_zero_stride(strides: Array, masks: SliceMasks) -> bool:
+    unused = masks.ellipsis_mask | masks.new_axis_mask | masks.shrink_axis_mask
+    return any(step == 0 and not unused >> entry & 1 for entry, step in enumerate(integers(strides)))
 
 
 def strided_index(shape: Sequence[int], begin: Array, end: Array, strides: Array, masks: SliceMasks) -> Index:
@@ -98,10 +101,10 @@ def dynamic_update_slice(x: Array, update: Array, starts: Array) -> Array:
     """A copy of x with `update` written into it. The starts are moved as far as it takes for the update to fit."""
     if not x.ndim == update.ndim == starts.size or any(map(gt, update.shape, x.shape)):
         raise ValueError(f"an update of shape {list(update.shape)} at {starts.tolist()} does not fit {list(x.shape)}")
-    box = []
-    for start, length, extent in zip(integers(starts), update.shape, x.shape, strict=True):
-        first = min(max(start, 0), extent - length)
-        box.append(slice(first, first + length))
+    corner = [
+        min(max(start, 0), extent - length)
+        for start, length, extent in zip(integers(starts), update.shape, x.shape, strict=True)
+    ]
     updated = x.copy()
-    updated[(*box, ...)] = update
+    updated[box(corner, update.shape)] = update
     return updated

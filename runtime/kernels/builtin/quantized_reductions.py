@@ -1,0 +1,58 @@
+"""Sums, means and products of quantized tensors, bit for bit as LiteRT's reference kernels compute them."""
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.graph import Array, Node, Shape
+from runtime.kernels.builtin.reductions import reduced_axes, reduced_count
+from runtime.kernels.fixed_point import quantize_multiplier, rescale, rescale_wide
+from runtime.kernels.operands import check_operands
+from runtime.kernels.quantization import integer_range
+from runtime.registry import QUANTIZED, Kernel, builtin
+
+
+@builtin.prepared("SUM", types=QUANTIZED, versions=range(1, 3))
+@builtin.prepared("MEAN", types=QUANTIZED, versions=range(1, 4))
+def prepare_sum_or_mean(node: Node) -> Kernel:
+    check_operands(node, indices=[1])
+    zero_point = node.input(0).zero_point
+    multiplier, shift = map(int, quantize_multiplier(node.input(0).scale / node.output.scale))
+
+    def kernel(x: Array, axes: Array, *, context: Context) -> Array:
+        along = reduced_axes(x, axes, context)
+        count = reduced_count(x, along)
+        total = np.add.reduce(x, along, np.int64) - zero_point * count
+        # The division is folded into the multiplier, keeping as many of its bits as fit.
+        divisor = max(count, 1) if node.name == "MEAN" else 1
+        bits = min(divisor.bit_length() - 1, 32, 31 + shift)
+        return _stored(rescale(total, (multiplier << bits) // divisor, shift - bits), along, node)
+
+    return kernel
+
+
+@builtin.prepared("REDUCE_PROD", types=QUANTIZED, versions=range(1, 3))
+def prepare_product(node: Node) -> Kernel:
+    """Each of the n factors takes the n-th root of the output's scale, and each partial product is rounded."""
+    check_operands(node, indices=[1])
+    zero_point, input_scale, output_scale = node.input(0).zero_point, node.input(0).scale, node.output.scale
+
+    def kernel(x: Array, axes: Array, *, context: Context) -> Array:
+        along = reduced_axes(x, axes, context)
+        count, kept = reduced_count(x, along), [size for axis, size in enumerate(x.shape) if axis not in along]
+        if x.size == 0:
+            return _stored(np.full(kept, np.rint(1 / output_scale)), along, node)
+        factors = np.moveaxis(x, along, range(len(along))).reshape(count, *kept).astype(np.int64) - zero_point
+        multiplier, shift = quantize_multiplier(input_scale / output_scale ** (1 / count))
+        product = factors[0]
+        for factor in factors[1:]:  # The roundings make each step depend on the last.
+            context.check_deadline()
+            product = rescale_wide(product * factor, multiplier, shift).clip(-(2**31), 2**31 - 1)
+        return _stored(rescale_wide(product, multiplier, shift), along, node)
+
+    return kernel
+
+
+def _stored(steps: Array, axes: Shape, node: Node) -> Array:
+    output = node.output
+    stored = np.asarray(np.clip(steps + output.zero_point, *integer_range(output))).astype(output.dtype)
+    return np.expand_dims(stored, axes) if node.options["keep_dims"] else stored
