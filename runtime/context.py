@@ -15,6 +15,8 @@ from runtime.graph import Array, Function, Model, Shape
 #: Anything that computes arrays from arrays: a node, a compiled region or a whole subgraph.
 Runner: TypeAlias = Callable[[Sequence[Any], "Context"], Sequence[Array]]
 
+_MAX_RANK = 64  # NumPy's limit.
+
 #: A subgraph can call itself. This many levels stay well inside Python's own recursion limit.
 _MAX_CALL_DEPTH = 64
 
@@ -56,6 +58,8 @@ class Context:
     def reserve(self, sizes: Iterable[SupportsInt], dtype: DTypeLike) -> Shape:
         """Check that an array whose size comes from data or options fits, before making it. Returns its shape."""
         shape = tuple(int(size) for size in sizes)
+        if len(shape) > _MAX_RANK:  # Multiplying a million sizes together would outlast any deadline.
+            raise ValueError(f"a shape of {len(shape)} dimensions is more than the {_MAX_RANK} that a tensor can have")
         if min(shape, default=0) < 0:
             raise ValueError(f"the shape {list(shape)} has a negative size")
         if math.prod(shape) * np.dtype(dtype).itemsize > self.free_bytes:

@@ -22,7 +22,7 @@ def quantized_range(activation: str, output: Tensor) -> tuple[int, int]:
     least, most = integer_range(output)
     if activation not in _RANGES:
         return least, most
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         steps = round_away(np.array(_RANGES[activation], np.float32) / np.float32(output.scale))
     low, high = np.clip(steps.astype(np.float64) + output.zero_point, least, most)
     return int(low), int(high)

@@ -73,13 +73,13 @@ def _check_divisor(divisor: Array) -> None:
 @checked_builtin("SQUARED_DIFFERENCE", types=NUMBERS, unquantized=True, broadcasts=True, versions=range(1, 3))
 def squared_difference(a: Array, b: Array) -> Array:
     difference = a - b
-    return difference * (difference.conj() if a.dtype.kind == "c" else difference)
+    return np.asarray(difference * (difference.conj() if a.dtype.kind == "c" else difference))
 
 
 @checked_builtin("RIGHT_SHIFT", types=INTEGERS, broadcasts=True)
 def right_shift(x: Array, count: Array) -> Array:
     """The count is clamped to the width of the type."""
-    return x >> count.clip(0, 8 * x.itemsize - 1)
+    return np.asarray(x >> count.clip(0, 8 * x.itemsize - 1))
 
 
 @checked_builtin("ADD_N", types=NUMBERS, unquantized=True)

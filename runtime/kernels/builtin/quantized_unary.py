@@ -109,7 +109,7 @@ def _multiplier_int16(factor: np.float32) -> tuple[int, int]:
 
 
 def _product_int16(x: Array, multiplier: int) -> Array:
-    return (x * multiplier + (1 << 14)) >> 15
+    return np.asarray((x * multiplier + (1 << 14)) >> 15)
 
 
 def _saturated(x: Array) -> Array:

@@ -60,7 +60,7 @@ def reduce(
 def mean(x: Array, axes: Array, *, keep_dims: bool = False, context: Context) -> Array:
     """A mean of integers is cut toward zero. That of nothing is NaN, or 0 for integers."""
     along = reduced_axes(x, axes, context)
-    total, count = np.add.reduce(widened(x), along, keepdims=keep_dims), reduced_count(x, along)
+    total, count = np.asarray(np.sum(widened(x), along, keepdims=keep_dims)), reduced_count(x, along)
     if x.dtype.kind not in "iu":
         return np.asarray(total / count)
     return np.asarray((total - np.fmod(total, max(count, 1))) // max(count, 1))

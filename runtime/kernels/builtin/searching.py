@@ -53,7 +53,7 @@ def _columns_of_largest(x: Array, count: int) -> Array:
     above, tied = (x > least) | (is_nan & ~least_is_nan), (x == least) | (is_nan & least_is_nan)
     room = count - np.count_nonzero(above, axis=-1, keepdims=True)
     chosen = above | (tied & (tied.cumsum(-1) <= room))
-    return np.flatnonzero(chosen).reshape(*x.shape[:-1], count) % x.shape[-1]
+    return np.nonzero(chosen)[-1].reshape(*x.shape[:-1], count)
 
 
 def unique(x: Array) -> tuple[Array, Array]:
