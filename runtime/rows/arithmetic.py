@@ -23,6 +23,10 @@ def _binary(operation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return apply
 
 
+def _joining(join: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *parts: join([part.array for part in parts], node.options["axis"])
+
+
 def _gather(node: Node, x: Value, indices: Value) -> Any:
     require(x.rank == 1 and not node.options["batch_dims"])
     return x.array[indices.numbers].reshape(indices.array.shape)
@@ -36,11 +40,11 @@ def _product(node: Node, x: Value, axes: Value) -> Any:
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "ADD": _binary(np.add),
     "CAST": _cast,
-    "CONCATENATION": lambda node, *parts: np.concatenate([part.array for part in parts], node.options["axis"]),
+    "CONCATENATION": _joining(np.concatenate),
     "EXPAND_DIMS": lambda node, x, axis: np.expand_dims(x.array, axis.numbers),
     "GATHER": _gather,
     "MUL": _binary(np.multiply),
-    "PACK": lambda node, *parts: np.stack([part.array for part in parts], node.options["axis"]),
+    "PACK": _joining(np.stack),
     "REDUCE_PROD": _product,
     "RESHAPE": lambda node, x, shape: x.array.reshape(shape.numbers),
     "STRIDED_SLICE": lambda node, x, *bounds: x.array[tuple(slice_index(node, x, *bounds))],

@@ -76,7 +76,7 @@ def _slide(node: Node, x: Value, window: Sizes) -> Sizes:
     x.across(*range(1, x.rank))
 
     def positions(size: int, span: int, stride: int) -> int:
-        return -(-(size - (span - 1) * (node.options["padding"] == "VALID")) // stride)
+        return len(range(0, size - span + 1 if node.options["padding"] == "VALID" else size, stride))
 
     sizes = []
     for axis, size, taps in zip("dhw"[-len(window) :], x.shape[1:-1], window, strict=True):

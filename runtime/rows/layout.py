@@ -90,7 +90,8 @@ def pack(node: Node, *parts: Value) -> Sizes:
 
 @rule("UNPACK")
 def unpack(node: Node, x: Value) -> list[Sizes]:
-    return [_splice(x.shape, *x.across(node.options["axis"]))] * len(node.outputs)
+    (axis,) = x.across(node.options["axis"])
+    return [_splice(x.shape, axis)] * len(node.outputs)
 
 
 @rule("SPLIT")

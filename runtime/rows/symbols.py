@@ -1,9 +1,9 @@
 """Sizes and tensors as far as they are known before a model runs, and the table of rules that infer them."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
 from typing import Any, TypeAlias, TypeVar
 
@@ -141,7 +141,7 @@ def require_shared(*values: Value) -> None:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes, start=ONE)  # type: ignore[call-overload,no-any-return]
+    return reduce(Size.__mul__, sizes, ONE)
 
 
 def agree(*shapes: Sizes) -> Sizes:

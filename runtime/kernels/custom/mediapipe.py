@@ -98,7 +98,7 @@ class _Pool:
             raise ValueError(f"an index lies outside the window of {self.window.tolist()}")
         image = pooled * self.window
         result = np.zeros(context.reserve((len(x), *image, x.shape[3]), x.dtype), x.dtype)
-        batch, row, column, channel = np.indices(x.shape, sparse=True)
+        batch, row, column, channel = np.ix_(*map(np.arange, x.shape))
         down, across = np.divmod(indices.astype(np.intp), self.window[1])
         top, left = self.overhang(image, pooled) // 2
         rows, columns = row * self.strides[0] - top + down, column * self.strides[1] - left + across

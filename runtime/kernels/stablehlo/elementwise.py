@@ -37,7 +37,7 @@ stablehlo(
 
 @stablehlo("CBRT", shape=same_shape, types=_INEXACT)
 def cbrt(x: Array) -> Array:
-    return x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x)
+    return np.asarray(x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x))
 
 
 @stablehlo("LOGISTIC", shape=same_shape, types=_INEXACT)

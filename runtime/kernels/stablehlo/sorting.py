@@ -46,7 +46,8 @@ def _order_by_one_key(comparator: Body, keys: Sequence[Array]) -> Array | None:
             key = comparable(key, node)
             if (direction(node) == "LT") == (node.inputs[0] is left):
                 return np.argsort(key, kind="stable")
-            return key.shape[-1] - 1 - np.argsort(key[..., ::-1], kind="stable")[..., ::-1]
+            from_the_end = np.argsort(key[..., ::-1], kind="stable")
+            return np.subtract(key.shape[-1] - 1, from_the_end[..., ::-1])
     return None
 
 

@@ -1,0 +1,205 @@
+"""Whenever the analysis says that rows are independent, stacked and single runs must agree."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import runtime
+from tests.support.models import Op, T, build, const, options
+from tests.support.oracle import assert_close, random_array
+
+IMAGES = (-1, 4, 4, 4)
+
+
+class Net:
+    """Collects ops. The shapes that it declares between them are all wrong, since the analysis must not need them."""
+
+    def __init__(self):
+        self.ops = []
+
+    def __call__(self, name, *inputs, table=None, type="float32", outputs=1, **fields):
+        results = [T((-1,), type) for _ in range(outputs)]
+        operands = [x if isinstance(x, T) else const(x) for x in inputs]
+        self.ops.append(Op(name, operands, results, table and options(f"{table}Options", **fields)))
+        return results[0] if outputs == 1 else results
+
+    def size(self, x, axis):
+        shape = self("SHAPE", x, type="int32")
+        return self(
+            "STRIDED_SLICE", shape, [axis], [axis + 1], [1], table="StridedSlice", type="int32", shrink_axis_mask=1
+        )
+
+    def shape(self, *sizes):
+        return self("PACK", *sizes, table="Pack", type="int32", values_count=len(sizes))
+
+    def integers(self, x):
+        return self("CAST", self("GREATER", x, 0.0, type="bool"), type="int32")
+
+
+def weights(*shape):
+    return random_array(shape, seed=7)
+
+
+def int8_weights(*shape):
+    return const(random_array(shape, "int8").clip(-127), scale=0.01)
+
+
+def tensordot(n, x):
+    """How Keras applies a dense layer to a sequence."""
+    leading = n("GATHER", n("SHAPE", x, type="int32"), [0, 1, 2], type="int32")
+    count = n("REDUCE_PROD", leading, [0], type="int32")
+    product = n("FULLY_CONNECTED", n("RESHAPE", x, n.shape(count, 4)), weights(5, 4))
+    return n("RESHAPE", product, n("CONCATENATION", leading, [5], type="int32"))
+
+
+def attention(n, x):
+    scores = n("SOFTMAX", n("BATCH_MATMUL", x, x, table="BatchMatMul", adj_y=True), table="Softmax", beta=1.0)
+    return n("BATCH_MATMUL", scores, x)
+
+
+def sliced(n, x, begin, end, strides, **masks):
+    return n("STRIDED_SLICE", x, begin, end, strides, table="StridedSlice", **masks)
+
+
+def flat(n, x):
+    return n("RESHAPE", x, [-1, 64])
+
+
+WINDOW = {"stride_h": 2, "stride_w": 1, "padding": "VALID"}
+INDEPENDENT = {
+    "broadcast": lambda n, x: n("MUL", n("TANH", x), weights(1, 4, 1, 4)),
+    "flatten": lambda n, x: n("RESHAPE", x, n.shape(n.size(x, 0), -1)),
+    "tensordot": tensordot,
+    "attention": attention,
+    "convolution": lambda n, x: n("RESHAPE", n("CONV_2D", x, weights(3, 2, 2, 4), table="Conv2D", **WINDOW), [-1, 18]),
+    "pool": lambda n, x: n("MAX_POOL_2D", x, table="Pool2D", filter_height=2, filter_width=2, **WINDOW),
+    "hybrid_convolution": lambda n, x: n("CONV_2D", x, int8_weights(3, 2, 2, 4), table="Conv2D", **WINDOW),
+    "hybrid_dense": lambda n, x: n("FULLY_CONNECTED", flat(n, x), int8_weights(3, 64)),
+    "hybrid_matmul": lambda n, x: n("BATCH_MATMUL", x, int8_weights(4, 3)),
+    "transpose_convolution": lambda n, x: n(
+        "TRANSPOSE_CONV", n.shape(n.size(x, 0), 8, 5, 3), weights(3, 2, 2, 4), x, table="TransposeConv", **WINDOW
+    ),
+    "resize": lambda n, x: flat(n, n("SPACE_TO_DEPTH", n("RESIZE_BILINEAR", x, [2, 8]), table="SpaceToDepth", block_size=2)),
+    "mean": lambda n, x: n("MEAN", x, [1, -2]),
+    "cumulative": lambda n, x: n("MUL", n("CUMSUM", x, 1), n("EXPAND_DIMS", n("REDUCE_MAX", x, [3]), -1)),
+    "time_major": lambda n, x: n("SUM", n("TRANSPOSE", x, [1, 0, 2, 3]), [0]),
+    "embedding": lambda n, x: n("GATHER", weights(2, 3), n.integers(x)),
+    "batched_gather": lambda n, x: n("GATHER", x, n.integers(flat(n, x)), table="Gather", axis=1, batch_dims=1),
+    "one_hot": lambda n, x: n("ONE_HOT", n.integers(x), 2, 1.0, 0.0, table="OneHot", axis=-1),
+    "split": lambda n, x: n("SUB", *n("SPLIT", 2, x, table="Split", num_splits=2, outputs=2)),
+    "split_v": lambda n, x: n("RESHAPE", n("SPLIT_V", x, [1, -1], 1, table="SplitV", num_splits=2, outputs=2)[1], [-1, 48]),
+    "unpack": lambda n, x: n("PACK", *n("UNPACK", x, table="Unpack", num=4, axis=1, outputs=4), table="Pack", values_count=4, axis=3),
+    "class_token": lambda n, x: n(
+        "CONCATENATION", n("TILE", weights(1, 1, 4, 4), n.shape(n.size(x, 0), 1, 1, 1)), x, table="Concatenation", axis=1
+    ),
+    "initial_state": lambda n, x: n("ADD", n("FILL", n.shape(n.size(x, 0), 64), 1.0), flat(n, x)),
+    "pad_and_slice": lambda n, x: flat(n, n("SLICE", n("PAD", x, [[0, 0], [1, 0], [0, 0], [0, 0]]), [0, 1, 0, 0], [-1] * 4)),
+    "last_channel": lambda n, x: sliced(n, x, [0, -1], [0, 0], [1, 1], ellipsis_mask=1, shrink_axis_mask=2),
+}  # fmt: skip
+ENTANGLED = {
+    "batch_mean": lambda n, x: n("SUB", x, n("MEAN", x, [0])),
+    "batch_size_as_a_number": lambda n, x: n("MUL", x, n("CAST", n.size(x, 0))),
+    "batch_size_as_an_index": lambda n, x: n("GATHER", x, n.size(x, 0), table="Gather", axis=1),
+    "softmax_over_rows": lambda n, x: n("SOFTMAX", n("SUM", x, [1, 2, 3]), table="Softmax", beta=1.0),
+    "pairs_of_rows": lambda n, x: n("BATCH_MATMUL", flat(n, x), flat(n, x), table="BatchMatMul", adj_y=True),
+    "outer_broadcast": lambda n, x: n("ADD", n("SUM", x, [1, 2, 3]), n("SUM", flat(n, x), [1], table="Reducer", keep_dims=True)),
+    "interleaving_reshape": lambda n, x: flat(n, n("TRANSPOSE", x, [1, 0, 2, 3])),
+    "more_rows_out": lambda n, x: n("RESHAPE", x, [-1, 16]),
+    "running_sum": lambda n, x: n("CUMSUM", x, 0),
+    "reversed": lambda n, x: sliced(n, x, [0], [0], [-1], begin_mask=1, end_mask=1),
+    "first_row": lambda n, x: n("ADD", x, sliced(n, x, [0], [1], [1])),
+    "stacked_on_itself": lambda n, x: n("RESHAPE", n("CONCATENATION", x, x), [-1, 128]),
+    "tiled": lambda n, x: n("RESHAPE", n("TILE", x, [2, 1, 1, 1]), [-1, 128]),
+    "rows_as_a_table": lambda n, x: n("GATHER", x, n("MUL", n.integers(x), 0, type="int32")),
+    "rows_as_weights": lambda n, x: n("FULLY_CONNECTED", flat(n, x), flat(n, x)),
+}  # fmt: skip
+
+
+def session_of(network, shape=IMAGES):
+    net = Net()
+    result = network(net, T(shape, name="x"))
+    net("RESHAPE", result, net("SHAPE", result, type="int32"))  # Makes it the output, whichever op gave it.
+    return runtime.Session(runtime.load(build(*net.ops)), backend="reference")
+
+
+def assert_stacks(session, shape=(3, 4, 4, 4)):
+    x = random_array(shape) * np.arange(1, shape[0] + 1, dtype=np.float32).reshape(-1, *[1] * (len(shape) - 1))
+    (stacked,) = session.run({"x": x}).values()
+    singles = [y for row in x for y in session.run({"x": row[None]}).values()]
+    assert all(len(single) == 1 for single in singles)
+    assert_close([stacked], [np.concatenate(singles)])
+
+
+@pytest.mark.parametrize("name", INDEPENDENT)
+def test_usual_layers_keep_rows_apart(name):
+    session = session_of(INDEPENDENT[name])
+    assert session.rows_independent()
+    assert_stacks(session)
+
+
+@pytest.mark.parametrize("name", ENTANGLED)
+def test_layers_that_mix_rows_are_found(name):
+    session = session_of(ENTANGLED[name])
+    assert not session.rows_independent()
+    with pytest.raises(AssertionError):
+        assert_stacks(session)
+
+
+def test_other_dynamic_sizes_are_followed():
+    session = session_of(lambda n, x: attention(n, tensordot(n, x)), (-1, -1, -1, 4))
+    assert session.rows_independent()
+    assert_stacks(session, (3, 2, 5, 4))
+
+
+def test_a_model_for_one_row_is_run_row_by_row_whatever_it_does():
+    x, mean, y = T((1, 4), name="x"), T((4,)), T((1, 4))
+    session = runtime.Session(runtime.load(build(Op("MEAN", [x, const([0])], [mean]), Op("SUB", [x, mean], [y]))))
+    assert session.rows_independent()
+    assert_stacks(session, (3, 4))
+
+
+@pytest.mark.parametrize("shapes", [[(2, 4), (2, 4)], [(-1, 4), (4,)], [(-1, 4), (1, 4)], [(), ()]])
+def test_every_input_must_have_rows(shapes):
+    model = build(Op("ADD", [T(shape) for shape in shapes], [T(shapes[0])]))
+    assert not runtime.Session(runtime.load(model)).rows_independent()
+
+
+AXES = st.integers(-3, 2)
+#: Each keeps the rank at 3, and takes the latest tensor and the input.
+STEPS = st.one_of(
+    st.permutations(range(3)).map(lambda order: lambda n, y, x: n("TRANSPOSE", y, order)),
+    st.permutations([-1, 2, 2]).map(lambda shape: lambda n, y, x: n("RESHAPE", y, shape)),
+    st.permutations([0, 1, 2]).map(lambda axes: lambda n, y, x: n("RESHAPE", y, n.shape(*(n.size(x, a) for a in axes)))),
+    AXES.map(lambda axis: lambda n, y, x: n("CUMSUM", y, axis)),
+    AXES.map(lambda axis: lambda n, y, x: n("SUM", y, [axis], table="Reducer", keep_dims=True)),
+    AXES.map(lambda axis: lambda n, y, x: n("CONCATENATION", y, x, table="Concatenation", axis=axis)),
+    AXES.map(lambda axis: lambda n, y, x: n("GATHER", y, [0], table="Gather", axis=axis)),
+    st.permutations([1, 1, 2]).map(lambda times: lambda n, y, x: n("TILE", y, times)),
+    st.permutations([1, 1, -1]).map(lambda by: lambda n, y, x: sliced(n, y, [0] * 3, [0] * 3, by, begin_mask=7, end_mask=7)),
+    st.booleans().map(lambda adjoint: lambda n, y, x: n("BATCH_MATMUL", y, x, table="BatchMatMul", adj_x=adjoint)),
+    st.just(lambda n, y, x: n("MUL", y, x)),
+    st.just(lambda n, y, x: n("SOFTMAX", y, table="Softmax", beta=1.0)),
+)  # fmt: skip
+
+
+@settings(max_examples=300)
+@given(st.lists(STEPS, min_size=1, max_size=4), st.sampled_from([2, 3]))
+def test_random_networks_are_never_wrongly_called_independent(steps, rows):
+    def network(n, x):
+        y = x
+        for step in steps:
+            y = step(n, y, x)
+        return y
+
+    session = session_of(network, (-1, 2, 2))
+    if session.rows_independent() and (runs(session, 1) or runs(session, rows)):
+        assert_stacks(session, (rows, 2, 2))
+
+
+def runs(session, rows):
+    try:
+        session.run({"x": np.zeros((rows, 2, 2), np.float32)})
+    except runtime.ExecutionError:
+        return False
+    return True
