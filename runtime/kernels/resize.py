@@ -20,10 +20,15 @@ def output_size(x: Array, size: Array, context: Context) -> tuple[int, int]:
     return height, width
 
 
+def _spans(length: int, count: int, align_corners: bool) -> tuple[int, int]:
+    """How many steps of the input match how many of the output."""
+    return (length - 1, count - 1) if align_corners and count > 1 else (length, count)
+
+
 def _centres(length: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     """Where `count` outputs fall along `length` inputs, in float32 as TensorFlow has it."""
-    spans = (length - 1, count - 1) if align_corners and count > 1 else (length, count)
-    centres: Array = (np.arange(count, dtype=np.float32) + 0.5 * half_pixel_centers) * np.divide(*np.float32(spans))
+    inputs, outputs = _spans(length, count, align_corners)
+    centres: Array = (np.arange(count, dtype=np.float32) + 0.5 * half_pixel_centers) * np.float32(inputs / outputs)
     return centres
 
 
@@ -75,7 +80,7 @@ def resize_bilinear_signed(x: Array, size: tuple[int, int], align_corners: bool,
     x = x.astype(np.int32 if x.dtype == np.int8 else np.int64)
     for axis in (2, 1):
         length, count = x.shape[axis], size[axis - 1]
-        inputs, outputs = (length - 1, count - 1) if align_corners and count > 1 else (length, count)
+        inputs, outputs = _spans(length, count, align_corners)
         step = (1024 * inputs + outputs // 2) // outputs
         centres = np.arange(count) * step + (step // 2 - 512) * half_pixel_centers
         before, after = (centres >> 10).clip(0, length - 1), ((centres + 1023) >> 10).clip(0, length - 1)

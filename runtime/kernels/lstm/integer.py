@@ -45,7 +45,7 @@ def saturate(x: Array, limit: int = 0, bits: int = 16) -> Array:
 
 def clip_steps(clip: float, tensor: Tensor) -> int:
     """A clipping option in steps of a tensor; 0 is none."""
-    return int(min(np.float32(clip) / np.float32(tensor.scale), np.iinfo(tensor.dtype).max))
+    return int(min(float(np.float32(clip / tensor.scale)), np.iinfo(tensor.dtype).max))
 
 
 def stacked(tensors: Sequence[Tensor]) -> Array:
@@ -205,7 +205,7 @@ class IntegerLstm:
         """The weights must be constants."""
         x, state, hidden = node.input(0), operands.output_state, node.intermediates[4]
         norms = len(operands.norms)
-        level_scales = scales(node.intermediates[4 - norms : 4]) if norms else np.float32([[2**-12]])
+        level_scales = scales(node.intermediates[4 - norms : 4]) if norms else np.full((1, 1), 2**-12, np.float32)
 
         def gates(matrices: list[Tensor], source: Tensor, bias: ArrayLike) -> Product:
             return Product.of(matrices, source.zero_point, scales(matrices) * source.scale / level_scales, bias)
