@@ -1,16 +1,18 @@
 """Convolutions of [batch, ..., channels] arrays in any number of dimensions, for every spelling of them."""
 
 import math
-from collections.abc import Iterator
+import string
 
 import numpy as np
 
 from runtime.context import Context
 from runtime.graph import Array, Shape
-from runtime.kernels.windows import Padding, Window, place_window
+from runtime.kernels.windows import Padding, Window, pieces, place_window
 
 #: Elements of patches that are gathered for one matrix product: enough for BLAS, and few enough for the cache.
 _PIECE = 1 << 17
+#: Multiplications in one piece of a depthwise convolution, whose results then stay in the cache.
+_DEPTHWISE_PIECE = 1 << 19
 
 
 def convolve(x: Array, filters: Array, window: Window, context: Context) -> Array:
@@ -28,8 +30,7 @@ def convolve(x: Array, filters: Array, window: Window, context: Context) -> Arra
     taps = math.prod(window.size)
     matrices = filters.reshape(groups, outputs // groups, taps * inputs).transpose(0, 2, 1)
     patches = window.patches(x, 0, context)
-    for piece in _pieces(result.shape[:-1], max(_PIECE // (taps * x.shape[-1]), 256)):
-        context.check_deadline()
+    for piece in pieces(result.shape[:-1], max(_PIECE // (taps * x.shape[-1]), 256), context):
         context.reserve(patches[piece].shape, dtype)
         rows = patches[piece].reshape(-1, taps, groups, inputs).transpose(2, 0, 1, 3).reshape(groups, -1, taps * inputs)
         np.matmul(rows, matrices, out=result[piece].reshape(-1, groups, outputs // groups).transpose(1, 0, 2))
@@ -47,14 +48,16 @@ def convolve_depthwise(x: Array, filters: Array, window: Window, context: Contex
         context.reserve((*x.shape[:-1], outputs), dtype)
         x = x.repeat(outputs // channels, -1)
     patches = window.patches(x, 0, context)
-    rank = len(window.size)
-    positions, taps, channel = list(range(rank + 1)), list(range(rank + 1, 2 * rank + 1)), 2 * rank + 1
+    rank, positions = len(window.size), shape[:-1]
     if rank and window.strides[-1] == 1 and patches.size:
         # Neighbours along the last axis lie side by side, so a whole row can act as the channels of one position.
         context.reserve((shape[-2], *filters.shape), dtype)
-        patches = np.moveaxis(patches, rank, -2).reshape(*shape[:-2], *window.size, -1)
         filters, positions = np.tile(filters, shape[-2]), positions[:-1]
-    result: Array = np.einsum(patches, [*positions, *taps, channel], filters, [*taps, channel], [*positions, channel])
+        patches = np.moveaxis(patches, rank, -2).reshape(*positions, *filters.shape)
+    result = np.empty((*positions, filters.shape[-1]), dtype)
+    taps = string.ascii_uppercase[:rank]
+    for piece in pieces(positions, _DEPTHWISE_PIECE // max(filters.size, 1), context):
+        np.einsum(f"...{taps}c,{taps}c->...c", patches[piece], filters, out=result[piece])
     return result.reshape(shape)
 
 
@@ -80,12 +83,3 @@ def convolve_transposed(
             contribution = source.reshape(-1, x.shape[-1]) @ np.ascontiguousarray(filters[:, *tap]).T
             result[:, *targets] += contribution.reshape(*source.shape[:-1], len(filters))
     return result
-
-
-def _pieces(shape: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
-    """Indices that cut an array of this shape into contiguous pieces of at most `most` elements."""
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
-    step = most // math.prod(shape[axis + 1 :])
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], step):
-            yield (*outer, slice(start, start + step))

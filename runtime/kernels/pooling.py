@@ -7,9 +7,13 @@ from numpy.typing import DTypeLike
 
 from runtime.context import Context
 from runtime.graph import Array, Shape
-from runtime.kernels.windows import Window
+from runtime.kernels.fixed_point import divide_toward_zero
+from runtime.kernels.windows import Window, pieces
 
 T = TypeVar("T")
+
+#: Elements that are combined between two looks at the deadline.
+_PIECE = 1 << 22
 
 
 def pool_max(x: Array, window: Window, context: Context) -> Array:
@@ -32,8 +36,7 @@ def pool_average(x: Array, window: Window, context: Context) -> Array:
     """The padding does not count. Integers are rounded to the nearest, with ties away from zero."""
     sums, counts = pool_sum(x, window, context), pool_counts(x, window, context)
     if x.dtype.kind in "iu":
-        rounded: Array = np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
-        return rounded
+        return divide_toward_zero(sums + np.sign(sums) * (counts // 2), counts)
     mean: Array = sums / counts.astype(sums.dtype)
     return mean
 
@@ -43,16 +46,26 @@ def _pool(combine: np.ufunc, x: Array, window: Window, neutral: float, dtype: DT
     rank = len(window.size)
     for axis in range(rank):
         line = _along(window, axis, x.shape[1:-1])
-        x = combine.reduce(line.patches(x, neutral, context), tuple(range(rank + 1, 2 * rank + 1)), dtype)
+        patches = line.patches(x, neutral, context)
+        x = np.empty((len(x), *line.output, x.shape[-1]), dtype)
+        for piece in pieces(x.shape[:-1], _PIECE // max(line.size[axis] * x.shape[-1], 1), context):
+            combine.reduce(patches[piece], tuple(range(-rank - 1, -1)), dtype, x[piece])
     return x
 
 
 def _along(window: Window, axis: int, spatial: Shape) -> Window:
     """The window that slides along one axis only, and leaves the others as they are."""
 
-    def only(values: tuple[T, ...], others: tuple[T, ...]) -> tuple[T, ...]:
-        return (*others[:axis], values[axis], *others[axis + 1 :])
+    def only(value: T, others: tuple[T, ...]) -> tuple[T, ...]:
+        return (*others[:axis], value, *others[axis + 1 :])
+
+    size, dilation, (before, after) = window.size[axis], window.dilations[axis], window.padding[axis]
+    # Taps that see only padding at every position are dropped, so that a huge window costs no more than its input.
+    travel = max(window.output[axis] - 1, 0) * window.strides[axis]
+    leading = min(max(before - travel, 0) // dilation, size - 1)
+    trailing = min(max(after - travel - window.strides[axis] + 1, 0) // dilation, size - leading - 1)
+    size, padding = size - leading - trailing, (before - leading * dilation, after - trailing * dilation)
 
     ones, unpadded = (1,) * len(spatial), ((0, 0),) * len(spatial)
-    size, strides, dilations = only(window.size, ones), only(window.strides, ones), only(window.dilations, ones)
-    return Window(size, strides, dilations, only(window.padding, unpadded), only(window.output, spatial))
+    strides, dilations = only(window.strides[axis], ones), only(dilation, ones)
+    return Window(only(size, ones), strides, dilations, only(padding, unpadded), only(window.output[axis], spatial))

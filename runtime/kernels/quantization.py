@@ -27,9 +27,11 @@ def parameters(tensor: Tensor, rank: int) -> tuple[Array, Array]:
 
 def round_away(x: Array) -> Array:
     """The nearest integer; a tie goes away from zero, as in C."""
-    whole = np.trunc(x)
-    rounded: Array = whole + np.trunc((x - whole) * 2)
-    return np.where(np.isfinite(x), rounded, x)
+    x = np.asarray(x)
+    # Adding a full half would carry the float just below a half up to 1.
+    almost_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    rounded: Array = np.trunc(x + np.copysign(almost_half, x))
+    return rounded
 
 
 def dequantize(x: Array, tensor: Tensor) -> Array:

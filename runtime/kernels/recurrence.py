@@ -10,6 +10,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Quantization, Shape, Tensor
+from runtime.kernels.operands import require_type
 from runtime.kernels.weighted_sums import channel_scales, float_sum, hybrid_sum, times_transposed, widened
 from runtime.registry import Kernel
 
@@ -47,8 +48,7 @@ def check_real_weights(*tensors: Tensor | None) -> None:
 
 def check_type(type: str, *tensors: Tensor | None) -> None:
     for tensor in filter(None, tensors):
-        if tensor.type != type:
-            raise UnsupportedError(f'tensor "{tensor.name}" must be {type}, not {tensor.type}', "tensor_type")
+        require_type(tensor, [type])
 
 
 def check_shape(tensor: Tensor | None, *shapes: Shape) -> None:

@@ -49,7 +49,8 @@ def once_if_constant(tensor: Tensor, derive: Callable[[Array], T]) -> Callable[[
     return lambda _: derived()
 
 
-def check_types(x: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor) -> None:
+def check_layer(x: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor, channel_axis: int = 0) -> None:
+    """Refuse types that do not go together, and a constant bias that does not fit constant weights."""
     real = x.type in FLOATS
     allowed = (
         ("weights", weights, _WEIGHT_TYPES[x.type]),
@@ -60,6 +61,13 @@ def check_types(x: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor)
         if tensor and tensor.type not in types:
             reason = f"with {x.type} input, its {role} must be {' or '.join(types)}, not {tensor.type}"
             raise UnsupportedError(reason, "tensor_type")
+    if bias and bias.is_constant and weights.is_constant:
+        _check_bias(bias.size, weights.shape[channel_axis])
+
+
+def _check_bias(size: int, channels: int) -> None:
+    if size != channels:
+        raise ValueError(f"its bias has {size} values for {channels} output channels")
 
 
 def widened(x: Array) -> Array:
@@ -117,8 +125,13 @@ def integer_sum(
     if float32_scales:
         products = products.astype(np.float32).astype(np.float64)
     requantizer = cache(lambda: Requantizer(products / output.scale, rounding, output, activation))
-    sums = integer_product(x, weights, channel_axis)
-    return lambda product, x, w, bias: requantizer()(sums(product, x, w), bias)
+    exact = integer_product(x, weights, channel_axis)
+
+    def run(product: Product, x: Array, w: Array, bias: Array | None) -> Array:
+        sums = exact(product, x, w)
+        return requantizer()(sums, _checked_bias(bias, sums))
+
+    return run
 
 
 def integer_product(x: Tensor, weights: Tensor, channel_axis: int = 0) -> Callable[[Product, Array, Array], Array]:
@@ -166,19 +179,13 @@ def _quantize_over(x: Array, axes: Shape, asymmetric: bool) -> tuple[Array, Arra
     if not asymmetric:
         reach = np.maximum(-least, most)
         reach[reach == 0] = 127
-        return _round_half_away(x * (127 / reach)), reach / 127
+        return round_away(x * (127 / reach)), reach / 127
     exact_size = np.subtract(most, least, dtype=np.float64) / 255
     exact_size[exact_size == 0] = 1
     zero_point = round_away(-128 - least / exact_size).astype(np.float32)
     size = exact_size.astype(np.float32)
-    steps = _round_half_away(x * (1 / size))
+    steps = round_away(x * (1 / size))
     return steps.clip(-128 - zero_point, 127 - zero_point, out=steps), size
-
-
-def _round_half_away(x: Array) -> Array:
-    x += np.copysign(np.float32(0.5), x)
-    np.trunc(x, out=x)
-    return x
 
 
 def _dequantize_blocks(w: Array, weights: Tensor) -> Array:
@@ -188,8 +195,13 @@ def _dequantize_blocks(w: Array, weights: Tensor) -> Array:
 
 
 def _add_bias(sums: Array, bias: Array | None) -> Array:
-    if bias is not None and bias.size:
-        if bias.size != sums.shape[-1]:
-            raise ValueError(f"its bias has {bias.size} values for {sums.shape[-1]} output channels")
-        sums += bias.ravel()
+    if (per_channel := _checked_bias(bias, sums)) is not None:
+        sums += per_channel
     return sums
+
+
+def _checked_bias(bias: Array | None, sums: Array) -> Array | None:
+    if bias is None:
+        return None
+    _check_bias(bias.size, sums.shape[-1])
+    return bias.ravel()

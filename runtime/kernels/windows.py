@@ -1,6 +1,8 @@
 """The geometry of a window that slides over the middle axes of a [batch, ..., channels] array."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
@@ -74,6 +76,19 @@ def place_window(spatial: Shape, size: Shape, strides: Shape, padding: Padding, 
         amounts.append((before, after))
         output.append(max((before + length + after - reach) // stride + 1, 0))
     return Window(size, strides, dilations, tuple(amounts), tuple(output))
+
+
+def pieces(shape: Shape, most: int, context: Context) -> Iterator[tuple[int | slice, ...]]:
+    """Indices that cut an array into contiguous pieces of up to `most` elements, with the deadline checked between."""
+    if 0 in shape:
+        return
+    most = max(most, 1)
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            context.check_deadline()
+            yield (*outer, slice(start, start + step))
 
 
 def positive_options(node: Node, names: Sequence[str]) -> Shape:

@@ -10,7 +10,7 @@ from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
 from runtime.kernels.requantization import Rounding
-from runtime.kernels.weighted_sums import check_types, float_sum, hybrid_sum, integer_product, integer_sum
+from runtime.kernels.weighted_sums import check_layer, float_sum, hybrid_sum, integer_product, integer_sum
 from runtime.registry import FLOATS, Kernel, builtin
 
 #: Takes the left matrices, transposed if need be, and the right ones as they are stored.
@@ -19,7 +19,7 @@ _Multiply: TypeAlias = Callable[[Array, Array], Array]
 
 @builtin.prepared("BATCH_MATMUL", types=FLOATS | {"int8", "int16"}, versions=range(1, 5))
 def batch_matmul(node: Node) -> Kernel:
-    check_types(node.input(0), node.input(1), None, node.output)
+    check_layer(node.input(0), node.input(1), None, node.output)
     multiply, adj_x, adj_y = _arithmetic(node), node.options["adj_x"], node.options["adj_y"]
 
     def run(x: Array, y: Array, *, context: Context) -> Array:

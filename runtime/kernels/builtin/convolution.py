@@ -8,8 +8,9 @@ from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Shape, Tensor
 from runtime.kernels.convolution import convolve, convolve_depthwise, convolve_transposed
+from runtime.kernels.operands import require_type
 from runtime.kernels.requantization import Rounding
-from runtime.kernels.weighted_sums import WeightedSum, channel_scales, check_types, float_sum, hybrid_sum, integer_sum
+from runtime.kernels.weighted_sums import WeightedSum, channel_scales, check_layer, float_sum, hybrid_sum, integer_sum
 from runtime.kernels.windows import Window, padding_option, place_window, positive_options
 from runtime.registry import FLOATS, QUANTIZED, Kernel, builtin
 
@@ -38,7 +39,7 @@ def _arithmetic(
 ) -> WeightedSum:
     """`wide` says that 16-bit inputs are summed in 64 bits, which LiteRT rounds in another way."""
     filters, activation = node.input(1), node.options["fused_activation_function"]
-    check_types(x, filters, bias, node.output)
+    check_layer(x, filters, bias, node.output, channel_axis)
     if filters.type in FLOATS:
         return float_sum(filters, activation)
     if x.type in FLOATS:
@@ -53,7 +54,7 @@ def _arithmetic(
 def conv_2d(node: Node) -> Kernel:
     geometry, filters = _Geometry.of(node, "hw"), node.input(1)
     # Dynamic-range inputs get a zero point only if the filters' scales really differ.
-    asymmetric = filters.type not in FLOATS and bool(np.ptp(channel_scales(filters, 0)))
+    asymmetric = filters.quantization is not None and bool(np.ptp(channel_scales(filters, 0)))
     wide = node.options["quantized_bias_type"] != "int32"
     layer = _arithmetic(node, node.input(0), node.optional(2), wide=wide, asymmetric=asymmetric)
 
@@ -96,17 +97,20 @@ def conv_3d(node: Node) -> Kernel:
 def transpose_conv(node: Node) -> Kernel:
     wide = node.options["quantized_bias_type"] != "int32"
     layer = _arithmetic(node, node.input(2), node.optional(3), wide=wide)
-    return _transposed(_Geometry.of(node, "hw"), layer, channel_axis=0)
+    return _transposed(node, "hw", layer, channel_axis=0)
 
 
 @builtin.prepared("CONV_3D_TRANSPOSE", types=FLOATS, typed_by=2)
 def conv_3d_transpose(node: Node) -> Kernel:
     """Its filters are [depth, height, width, outputs, inputs]."""
     layer = _arithmetic(node, node.input(2), node.optional(3), wide=False, channel_axis=3)
-    return _transposed(_Geometry.of(node, "dhw"), layer, channel_axis=3)
+    return _transposed(node, "dhw", layer, channel_axis=3)
 
 
-def _transposed(geometry: _Geometry, layer: WeightedSum, channel_axis: int) -> Kernel:
+def _transposed(node: Node, axes: str, layer: WeightedSum, channel_axis: int) -> Kernel:
+    geometry = _Geometry.of(node, axes)
+    require_type(node.input(0), ("int32", "int64"))
+
     def run(shape: Array, filters: Array, x: Array, bias: Array | None = None, *, context: Context) -> Array:
         if shape.shape != (x.ndim,) or shape[-1] != filters.shape[channel_axis]:
             raise ValueError(f"the output shape {shape.tolist()} does not fit filters of shape {list(filters.shape)}")
@@ -114,6 +118,9 @@ def _transposed(geometry: _Geometry, layer: WeightedSum, channel_axis: int) -> K
 
         def product(x: Array, w: Array) -> Array:
             w = np.moveaxis(w, channel_axis, 0)
+            window = place_window(spatial, w.shape[1:-1], geometry.strides, geometry.padding, geometry.dilations)
+            if window.output != x.shape[1:-1]:
+                raise ValueError(f"the output shape {shape.tolist()} needs an input of the sizes {list(window.output)}")
             return convolve_transposed(x, w, spatial, geometry.strides, geometry.padding, context, geometry.dilations)
 
         return layer(product, x, filters, bias)

@@ -7,7 +7,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
-from runtime.kernels.recurrence import check_type
+from runtime.kernels.operands import check_operands
 from runtime.registry import FLOATS, Kernel, builtin
 
 
@@ -49,11 +49,10 @@ def embedding_lookup(node: Node) -> Kernel:
     return run
 
 
-@builtin.prepared("EMBEDDING_LOOKUP_SPARSE", types={"int32"})
+@builtin.prepared("EMBEDDING_LOOKUP_SPARSE", types={"float32"}, typed_by=4)
 def embedding_lookup_sparse(node: Node) -> Kernel:
     """Ids that share all of their position but its last index are combined into one embedding."""
-    check_type("int32", node.input(1), node.input(2))
-    check_type("float32", node.input(3), node.input(4), node.output)
+    check_operands(node, indices=(0, 1, 2))
     combiner = node.options["combiner"]
     if combiner not in ("SUM", "MEAN", "SQRTN"):
         raise UnsupportedError(f"the combiner {combiner} is not known")

@@ -12,7 +12,7 @@ from runtime.kernels.requantization import Rounding
 from runtime.kernels.weighted_sums import (
     WeightedSum,
     channel_scales,
-    check_types,
+    check_layer,
     float_sum,
     hybrid_sum,
     integer_sum,
@@ -23,7 +23,9 @@ from runtime.registry import FLOATS, QUANTIZED, Kernel, builtin
 
 @builtin.prepared("FULLY_CONNECTED", types=FLOATS | QUANTIZED, versions=range(1, 15))
 def fully_connected(node: Node) -> Kernel:
-    check_types(node.input(0), node.input(1), node.optional(2), node.output)
+    if (weights := node.input(1)).is_constant and len(weights.shape) != 2:
+        raise UnsupportedError(f"its weights have shape {list(weights.shape)}, and need two dimensions", "invalid_node")
+    check_layer(node.input(0), node.input(1), node.optional(2), node.output)
     if node.options["weights_format"] != "DEFAULT":
         return _shuffled(node)
     layer, keep_num_dims = _arithmetic(node), node.options["keep_num_dims"]
@@ -50,8 +52,6 @@ def _arithmetic(node: Node) -> WeightedSum:
 
 def _rows(x: Array, weights: Array, keep_num_dims: bool, context: Context) -> Array:
     """The input as rows as long as those of the weights."""
-    if weights.ndim != 2:
-        raise ValueError(f"its weights have shape {list(weights.shape)}, and need two dimensions")
     units, depth = weights.shape
     count = x.size // depth if depth else math.prod(x.shape[:-1])
     if count * depth != x.size or (keep_num_dims and x.shape[-1:] != (depth,)):

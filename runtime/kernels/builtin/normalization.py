@@ -35,7 +35,8 @@ def l2_normalization_8_bit(node: Node) -> Kernel:
         multiplier, shift = inverse_sqrt(np.square(centred).sum(-1, keepdims=True))
         # LiteRT's two kernels put the factor of 128 in different places, which moves their roundings.
         scaled = rescale(centred, multiplier, shift + 7) if low else rescale(centred * 128, multiplier, shift)
-        return np.clip(scaled + (low + 128), low, high)
+        stored: Array = scaled + (low + 128)
+        return stored.clip(low, high)
 
     return run
 

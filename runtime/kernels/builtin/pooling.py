@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from runtime.context import Context
-from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
 from runtime.kernels.activation import clamp, quantized_range
+from runtime.kernels.operands import check_operands
 from runtime.kernels.pooling import pool_average, pool_max
 from runtime.kernels.windows import Window, padding_option, place_window, positive_options
 from runtime.registry import FLOATS, Kernel, builtin
@@ -16,8 +16,7 @@ _TYPES = FLOATS | {"int8", "uint8", "int16"}
 
 
 def _pool_2d(node: Node, pool: Callable[[Array, Window, Context], Array]) -> Kernel:
-    if node.output.type != node.input(0).type:
-        raise UnsupportedError(f"its output is {node.output.type}, and its input {node.input(0).type}", "tensor_type")
+    check_operands(node)
     size = positive_options(node, ["filter_height", "filter_width"])
     strides, padding = positive_options(node, ["stride_h", "stride_w"]), padding_option(node)
     activation = node.options["fused_activation_function"]

@@ -9,6 +9,7 @@ from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Tensor
 from runtime.kernels.builtin import activations
 from runtime.kernels.fixed_point import inverse_sqrt, quantize_multiplier, rescale, rounding_shift_right
+from runtime.kernels.int16_tables import interpolate, sample_function
 from runtime.kernels.integer_activations import sigmoid_int16, tanh_int16
 from runtime.kernels.operands import check_operands
 from runtime.kernels.quantization import integer_range, round_away
@@ -192,25 +193,6 @@ def _sampled(node: Node, function: Formula) -> Formula:
         return lambda x: round_away(function(x.astype(np.float32) * input_scale) * (1 / output_scale))
     if source.zero_point or output.zero_point:
         raise UnsupportedError("its int16 tensors must have a zero point of 0", "tensor_type")
-    knots = cache(partial(_knots, function, input_scale, output_scale))
-
-    def formula(x: Array) -> Array:
-        segment, offset = 256 + (x >> 7), x & 127
-        left = knots()[segment]
-        slope = (knots()[segment + 1] - left).astype(np.int16)  # It wraps in LiteRT too.
-        return np.asarray(left + ((slope * offset + 64) >> 7)).astype(np.int16)
-
-    return formula
-
-
-def _knots(function: Formula, input_scale: np.float32, output_scale: np.float32) -> Array:
-    """Each knot is moved by half the error that its line would have in the middle."""
-    first, last = _INT16_MIN * input_scale, _INT16_MAX * input_scale
-    step = (last - first) / 512
-    per_unit = 65536 / (_INT16_MAX * output_scale - _INT16_MIN * output_scale)
-    points = first + np.arange(513, dtype=np.float32) * step
-    values = function(points) * per_unit
-    starts, middles = round_away(values[:-1]), round_away(function(points[:-1] + step / 2) * per_unit)
-    errors = np.nan_to_num(round_away((values[1:] + starts) / 2) - middles, posinf=0, neginf=0)
-    end = round_away(function(np.array([last])) * per_unit)
-    return _saturated(np.concatenate([starts - round_away(errors / 2), end])).astype(np.int64)
+    span = _INT16_MAX * output_scale - _INT16_MIN * output_scale
+    samples = cache(partial(sample_function, function, _INT16_MIN * input_scale, _INT16_MAX * input_scale, span))
+    return lambda x: interpolate(samples(), x).astype(np.int16)

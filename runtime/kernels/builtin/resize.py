@@ -6,6 +6,7 @@ from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
 from runtime.kernels import resize
+from runtime.kernels.operands import check_operands
 from runtime.registry import FLOATS, REALS, Kernel, builtin
 
 _INTEGER_BILINEAR = {
@@ -17,8 +18,7 @@ _INTEGER_BILINEAR = {
 
 def _resizing(node: Node, method: Callable[[Array, tuple[int, int], bool, bool], Array]) -> Kernel:
     align_corners, half_pixel_centers = node.options["align_corners"], node.options["half_pixel_centers"]
-    if node.input(1).type not in ("int32", "int64"):
-        raise UnsupportedError(f"its size must be int32, not {node.input(1).type}", "tensor_type")
+    check_operands(node, indices=[1])
 
     def run(x: Array, size: Array, *, context: Context) -> Array:
         return method(x, resize.output_size(x, size, context), align_corners, half_pixel_centers)

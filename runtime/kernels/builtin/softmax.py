@@ -91,7 +91,7 @@ def softmax_8_bit(node: Node) -> Kernel:
 
 @cache
 def _int16_tables() -> tuple[Array, Array]:
-    return sample_function(np.exp, -10, 0, 2 / 65535), sample_function(lambda x: 1 / (1 + x), 0, 1, 2 / 65535)
+    return sample_function(np.exp, -10, 0, 2), sample_function(lambda x: 1 / (1 + x), 0, 1, 2)
 
 
 @builtin.prepared("SOFTMAX", types={"qint16"}, versions=range(1, 5))
