@@ -14,6 +14,12 @@ from runtime.kernels.windows import positive_options
 from runtime.registry import Kernel, builtin
 
 
+def _check_rank(node: Node) -> None:
+    (rank,), weights = positive_options(node, ["rank"]), node.input(1)
+    if weights.is_constant and weights.shape[0] % rank:
+        raise UnsupportedError(f"its rank {rank} does not divide its {weights.shape[0]} filters", "invalid_node")
+
+
 def _remember_and_weigh(node: Node, features: Array, over_time: Array, state: Array, context: Context) -> Array:
     """Push the newest features into the state, and sum each unit's `rank` filters over their memory."""
     (batch, filters), rank = features.shape, node.options["rank"]
@@ -28,7 +34,7 @@ def _remember_and_weigh(node: Node, features: Array, over_time: Array, state: Ar
 
 @builtin.prepared("SVDF", types={"float32"}, versions=range(1, 5), stateful=True)
 def svdf(node: Node) -> Kernel:
-    positive_options(node, ["rank"])
+    _check_rank(node)
     recurrence.check_real_weights(node.input(1), node.input(2))
     recurrence.check_type("float32", node.optional(3), node.input(4), node.output)
     activate = activation_function(node.options["fused_activation_function"])
@@ -51,7 +57,7 @@ def svdf(node: Node) -> Kernel:
 @builtin.prepared("SVDF", types={"qint8"}, versions=range(1, 5), stateful=True)
 def svdf_integer(node: Node) -> Kernel:
     """LiteRT demands the RELU option here and never applies it, so no activation is applied."""
-    positive_options(node, ["rank"])
+    _check_rank(node)
     x, weights, over_time, state, output = *map(node.input, (0, 1, 2, 4)), node.output
     recurrence.check_type("int8", weights, output)
     recurrence.check_type("int32", node.optional(3))

@@ -1,8 +1,9 @@
 import pytest
 
+import runtime
 from tests.support.layers import CLAMPS, SEEDS, Draw
-from tests.support.models import Op, T, options
-from tests.support.oracle import assert_matches_litert
+from tests.support.models import Op, T, build, options
+from tests.support.oracle import assert_matches_litert, random_inputs, run
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -26,3 +27,11 @@ def test_matches_litert(types, seed):
         options("SVDFOptions", rank=rank, **fields),
     )
     assert_matches_litert(Op("SVDF", inputs, [draw.activation((), data)], table), steps=memory + 1)
+
+
+def test_a_rank_that_does_not_divide_the_filters_is_refused_at_load():
+    weights = Draw().weights((4, 2), "float32")
+    inputs = [T((1, 2)), weights, weights, None, T((1, 8), variable=True)]
+    model = build(Op("SVDF", inputs, [T()], options("SVDFOptions", rank=3)))
+    with pytest.raises(runtime.UnsupportedError, match="rank 3 does not divide its 4 filters"):
+        run(model, random_inputs(model))
