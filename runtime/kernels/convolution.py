@@ -70,16 +70,8 @@ def convolve_transposed(
         raise ValueError(f"filters of shape {list(filters.shape)} do not fit an input of shape {list(x.shape)}")
     dtype = np.result_type(x, filters)
     result = np.zeros(context.reserve((len(x), *spatial, len(filters)), dtype), dtype)
-    for tap in np.ndindex(window.size):
-        context.check_deadline()
-        sources, targets = [], []
-        for axis, stride in enumerate(strides):
-            origin = tap[axis] * window.dilations[axis] - window.padding[axis][0]
-            first = max(-(origin // stride), 0)
-            count = max(min(x.shape[axis + 1], -((origin - spatial[axis]) // stride)) - first, 0)
-            sources.append(slice(first, first + count))
-            targets.append(slice(origin + first * stride, origin + (first + count) * stride, stride))
-        if (source := x[:, *sources]).size:
+    for tap, positions, inputs in overlaps(window, x.shape[1:-1], spatial, context):
+        if (source := x[positions]).size:
             contribution = source.reshape(-1, x.shape[-1]) @ np.ascontiguousarray(filters[:, *tap]).T
-            result[:, *targets] += contribution.reshape(*source.shape[:-1], len(filters))
+            result[inputs] += contribution.reshape(*source.shape[:-1], len(filters))
     return result

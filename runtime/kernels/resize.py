@@ -39,7 +39,7 @@ def resize_nearest(x: Array, size: tuple[int, int], align_corners: bool, half_pi
     return x
 
 
-def _neighbours(length: int, count: int, align_corners: bool, half_pixel_centers: bool) -> tuple[Array, Array, Array]:
+def neighbours(length: int, count: int, align_corners: bool, half_pixel_centers: bool) -> tuple[Array, Array, Array]:
     """For each output: the inputs before and after it, and its distance from the first."""
     centres = _centres(length, count, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
     before, after = np.floor(centres).clip(0, length - 1), np.ceil(centres).clip(0, length - 1)
@@ -59,14 +59,14 @@ def resize_bilinear(x: Array, size: tuple[int, int], align_corners: bool, half_p
     """The result is float32, or float64 for float64 input."""
     x = x if x.dtype == np.float64 else x.astype(np.float32, copy=False)
     for axis in (2, 1):
-        x = _blend(x, axis, *_neighbours(x.shape[axis], size[axis - 1], align_corners, half_pixel_centers))
+        x = _blend(x, axis, *neighbours(x.shape[axis], size[axis - 1], align_corners, half_pixel_centers))
     return x
 
 
 def resize_bilinear_uint8(x: Array, size: tuple[int, int], align_corners: bool, half_pixel_centers: bool) -> Array:
     """The four terms are summed in the order of LiteRT's reference kernel, so that ties fall the same way."""
-    top, bottom, down = _neighbours(x.shape[1], size[0], align_corners, half_pixel_centers)
-    left, right, across = _neighbours(x.shape[2], size[1], align_corners, half_pixel_centers)
+    top, bottom, down = neighbours(x.shape[1], size[0], align_corners, half_pixel_centers)
+    left, right, across = neighbours(x.shape[2], size[1], align_corners, half_pixel_centers)
     total = np.zeros((len(x), *size, x.shape[3]), np.float32)
     for columns, column_weight in ((left, 1 - across), (right, across)):
         picked = x.take(columns, 2)

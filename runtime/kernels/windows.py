@@ -91,6 +91,22 @@ def pieces(shape: Shape, most: int, context: Context) -> Iterator[tuple[int | sl
             yield (*outer, slice(start, start + step))
 
 
+def overlaps(
+    window: Window, positions: Shape, spatial: Shape, context: Context
+) -> Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]:
+    """Each tap, an index of the positions at which it falls inside the input, and an index of what it meets there."""
+    for tap in np.ndindex(window.size):
+        context.check_deadline()
+        inside, met = [slice(None)], [slice(None)]
+        for axis, stride in enumerate(window.strides):
+            origin = tap[axis] * window.dilations[axis] - window.padding[axis][0]
+            first = max(-(origin // stride), 0)
+            count = max(min(positions[axis], -((origin - spatial[axis]) // stride)) - first, 0)
+            inside.append(slice(first, first + count))
+            met.append(slice(origin + first * stride, origin + (first + count) * stride, stride))
+        yield tap, tuple(inside), tuple(met)
+
+
 def positive_options(node: Node, names: Sequence[str]) -> Shape:
     """A builtin's strides, dilations or filter sizes."""
     for name in names:
