@@ -7,7 +7,7 @@ import numpy as np
 
 from runtime.context import Context
 from runtime.graph import Array, Shape
-from runtime.kernels.windows import Padding, Window, pieces, place_window
+from runtime.kernels.windows import Padding, Window, overlaps, pieces, place_window
 
 #: Elements of patches that are gathered for one matrix product: enough for BLAS, and few enough for the cache.
 _PIECE = 1 << 17
