@@ -4,7 +4,8 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count, groupby, takewhile
+from typing import TypeAlias
 
 import numpy as np
 
@@ -64,6 +65,10 @@ class _Prefix:
         return [label for label, _ in groupby(backwards[::-1])] if merge_repeated else backwards[::-1]
 
 
+#: For each prefix that was in the beam before this frame: `by_blank` and `total` as they were.
+_Before: TypeAlias = dict[_Prefix, tuple[float, float]]
+
+
 class _Beam:
     """TensorFlow's search, in its order: which prefixes are extended depends on those that fell out before."""
 
@@ -76,27 +81,29 @@ class _Beam:
     def best(self) -> list[_Prefix]:
         return [prefix for _, _, prefix in sorted(self.heap, key=lambda entry: (-entry[0], entry[1]))]
 
-    def step(self, scores: Array) -> None:
-        """`scores` are the log probabilities of one frame, with the blank's last."""
+    def step(self, frame: Array) -> None:
+        """`frame` has the log probability of each class, with the blank's last."""
+        self.context.reserve((self.made, _PREFIX_BYTES), np.uint8)
+        scores, ranked = frame.tolist(), np.argsort(-frame[:-1]).tolist()
         before = {prefix: (prefix.by_blank, prefix.total) for prefix in self.best()}
         for prefix, (_, total) in before.items():
             if prefix.parent in before:
-                prefix.by_label = np.logaddexp(prefix.by_label, _reach(prefix.parent, prefix.label, before))
+                prefix.by_label = _add_logs(prefix.by_label, _reach(prefix.parent, prefix.label, before))
             prefix.by_label += scores[prefix.label]
             prefix.by_blank = total + scores[-1]
-            prefix.total = np.logaddexp(prefix.by_blank, prefix.by_label)
+            prefix.total = _add_logs(prefix.by_blank, prefix.by_label)
         self.heap = sorted((prefix.total, next(self.serial), prefix) for prefix in before)
         for prefix in list(before):
             if before[prefix][1] > self._threshold():
-                self._extend(prefix, scores[:-1], before)
+                self._extend(prefix, scores, ranked, before)
 
     def _threshold(self) -> float:
         return self.heap[0][0] if len(self.heap) == self.width else _NEVER
 
-    def _extend(self, prefix: _Prefix, scores: Array, before: dict[_Prefix, tuple[float, float]]) -> None:
+    def _extend(self, prefix: _Prefix, scores: list[float], ranked: list[int], before: _Before) -> None:
         self.context.check_deadline()
-        self.context.reserve((self.made, _PREFIX_BYTES), np.uint8)
-        promising = np.flatnonzero(scores + before[prefix][1] > self._threshold()).tolist()
+        least = self._threshold() - before[prefix][1]
+        promising = takewhile(lambda label: scores[label] > least, ranked)
         for label in sorted({*promising, *prefix.children}):
             child = prefix.children.get(label) or _Prefix(prefix, label)
             if child.total > _NEVER:
@@ -116,7 +123,12 @@ class _Beam:
             heapq.heappop(self.heap)[2].total = _NEVER
 
 
-def _reach(prefix: _Prefix, label: int, before: dict[_Prefix, tuple[float, float]]) -> float:
+def _add_logs(a: float, b: float) -> float:
+    low, high = sorted((a, b))
+    return high if low == _NEVER else high + math.log1p(math.exp(low - high))
+
+
+def _reach(prefix: _Prefix, label: int, before: _Before) -> float:
     """The log probability of the paths to a prefix that can go on with a label. A repeat needs a blank between."""
     by_blank, total = before[prefix]
     return by_blank if label == prefix.label else total
@@ -129,9 +141,9 @@ def beam_search(
     found = []
     for sequence in _sequences(logits, lengths):
         beam, wide = _Beam(beam_width, context), sequence.astype(np.float64)
-        for scores in wide - np.logaddexp.reduce(wide, -1, keepdims=True):
+        for frame in wide - np.logaddexp.reduce(wide, -1, keepdims=True):
             context.check_deadline()
-            beam.step(scores)
+            beam.step(frame)
         if len(beam.heap) < top_paths:
             raise ValueError(f"the search has {len(beam.heap)} paths, fewer than the {top_paths} asked for")
         found.append([(prefix.labels(merge_repeated), prefix.total) for prefix in beam.best()[:top_paths]])

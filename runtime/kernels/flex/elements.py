@@ -1,6 +1,7 @@
 """What lists, arrays, maps and optionals share: boxing, partly known shapes, and joining or splitting elements."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -54,16 +55,14 @@ def partial_shape(sizes: Array) -> PartialShape:
     return tuple(sizes.tolist())
 
 
-def merge(known: PartialShape, *others: PartialShape) -> PartialShape:
-    """All that some descriptions of one shape say about it."""
-    for other in others:
-        if known is None or other is None or known == other:
-            known = other if known is None else known
-        elif len(known) == len(other) and all(a == b or -1 in (a, b) for a, b in zip(known, other, strict=True)):
-            known = tuple(map(max, known, other))
-        else:
-            raise ValueError(f"the element shapes {list(known)} and {list(other)} do not agree")
-    return known
+@lru_cache(maxsize=256)  # A loop asks the same at every step.
+def merge(first: PartialShape, second: PartialShape) -> PartialShape:
+    """All that two descriptions of one shape say about it."""
+    if first is None or second is None:
+        return second if first is None else first
+    if len(first) != len(second) or any(a != b and -1 not in (a, b) for a, b in zip(first, second, strict=True)):
+        raise ValueError(f"the element shapes {list(first)} and {list(second)} do not agree")
+    return tuple(map(max, first, second))
 
 
 def is_known(shape: PartialShape) -> bool:
@@ -84,7 +83,7 @@ def zeros(shape: Iterable[int], type: str, context: Context) -> Array:
 
 def stack(count: int, present: Sequence[tuple[int, Array]], shape: PartialShape, type: str, context: Context) -> Array:
     """`count` rows: the given elements at their positions, and zeros elsewhere."""
-    shape = merge(shape, *{element.shape for _, element in present})
+    shape = reduce(merge, {element.shape for _, element in present}, shape)
     stacked = zeros((count, *known(shape)), type, context)
     for position, element in present:
         stacked[position, ...] = element
@@ -95,7 +94,7 @@ def concatenate(
     lengths: Array, present: Sequence[tuple[int, Array]], inner: PartialShape, type: str, context: Context
 ) -> Array:
     """Elements of the given lengths end to end, with zeros for those that are not present."""
-    inner = merge(inner, *{element.shape[1:] for _, element in present})
+    inner = reduce(merge, {element.shape[1:] for _, element in present}, inner)
     if (lengths < 0).any():
         raise ValueError("an element's length is negative")
     ends = np.cumsum(lengths)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from runtime.context import Context
@@ -14,6 +13,7 @@ from runtime.kernels.operands import widened
 from runtime.registry import BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS, STRING, Kernel, flex
 
 _INEXACT = FLOATS | COMPLEX
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 _TWINS: Sequence[tuple[str, frozenset[str]]] = (
     ("Add AddN AddV2 Div Mul Neg Pow RealDiv Sign Square SquaredDifference Sub", NUMBERS),
@@ -76,7 +76,7 @@ def prepare_cast(node: Node) -> Kernel | Node:
     source, target = node.input(0), node.output
     if not (node.options.get("Truncate") and source.type in FLOATS and target.type in FLOATS):
         return as_twin(node)
-    dropped = max(ml_dtypes.finfo(source.dtype).nmant - ml_dtypes.finfo(target.dtype).nmant, 0)
+    dropped = max(_MANTISSA_BITS[source.type] - _MANTISSA_BITS[target.type], 0)
 
     def truncate(x: Array) -> Array:
         bits = x.view(f"u{x.itemsize}") >> dropped << dropped
@@ -132,11 +132,13 @@ def xlog1py(x: Array, y: Array) -> Array:
 def approximate_equal(a: Array, b: Array, *, tolerance: float = 1e-5) -> Array:
     if a.shape != b.shape:
         raise ValueError(f"the shapes {list(a.shape)} and {list(b.shape)} differ")
-    return np.abs(a - b) < tolerance
+    return np.asarray(np.abs(a - b) < tolerance)
 
 
-@flex("ClipByValue", types=REALS, broadcasts=True)
+@flex("ClipByValue", types=NUMBERS, broadcasts=True)
 def clip_by_value(x: Array, low: Array, high: Array) -> Array:
+    if x.dtype.kind == "c":
+        return clip_by_value(x.real, low.real, high.real) + 1j * clip_by_value(x.imag, low.imag, high.imag)
     return np.maximum(np.minimum(x, high), low)
 
 
@@ -156,12 +158,12 @@ def erf(x: Array) -> Array:
 @flex("LeftShift", types=INTEGERS, broadcasts=True)
 def left_shift(x: Array, count: Array) -> Array:
     """The count is clamped to the width of the type."""
-    return x << count.clip(0, 8 * x.itemsize - 1)
+    return np.asarray(x << count.clip(0, 8 * x.itemsize - 1))
 
 
 @flex("PopulationCount", types=INTEGERS)
 def population_count(x: Array) -> Array:
-    return np.bitwise_count(x.view(f"u{x.itemsize}"))
+    return np.asarray(np.bitwise_count(x.view(f"u{x.itemsize}")))
 
 
 @flex("Selu", types=FLOATS)
@@ -178,4 +180,4 @@ def softplus(x: Array) -> Array:
 
 @flex("Softsign", types=FLOATS)
 def softsign(x: Array) -> Array:
-    return x / (1 + np.abs(widened(x)))
+    return np.asarray(x / (1 + np.abs(widened(x))))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runtime.context import Context
 from runtime.format.nodedef import TensorProto
 from runtime.graph import Array, Function, Node
-from runtime.registry import flex
+from runtime.registry import NUMBERS, Kernel, flex
 
 
 @flex("Const")
@@ -14,9 +14,13 @@ def const(*, value: TensorProto, node: Node, context: Context) -> Array:
     return value.unpack()
 
 
-@flex("Identity", "IdentityN", "StopGradient", "PreventGradient", "DeepCopy")
-def identity(*inputs: Array) -> Sequence[Array]:
-    return inputs
+@flex.prepared("Identity", "IdentityN", "StopGradient", "PreventGradient", "DeepCopy")
+def identity(node: Node) -> Kernel | Sequence[Node]:
+    """As a cast to the same type, it does not cut a compiled region in two."""
+    pairs = list(zip(node.inputs, node.outputs, strict=True))
+    if all(source and source.type in NUMBERS and not source.quantization for source, _ in pairs):
+        return [node.as_builtin("CAST", [source], [target]) for source, target in pairs]
+    return lambda *inputs: inputs
 
 
 @flex("Case", types={"int32"})

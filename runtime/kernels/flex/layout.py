@@ -46,7 +46,7 @@ def slice_masks(node: Node) -> dict[str, int]:
 
 @flex.prepared("StridedSlice")
 def strided_slice(node: Node) -> Node:
-    return as_twin(node, None, None, **slice_masks(node))
+    return as_twin(node, node.inputs, node.outputs, **slice_masks(node))
 
 
 @flex.prepared("MirrorPad")
@@ -102,7 +102,7 @@ def conjugate_transpose(x: Array, permutation: Array) -> Array:
 def reverse(x: Array, chosen: Array) -> Array:
     if chosen.shape != (x.ndim,):
         raise ValueError(f"the shape {list(x.shape)} needs {x.ndim} flags, not {list(chosen.shape)}")
-    return np.flip(x, np.flatnonzero(chosen).tolist())
+    return np.flip(x, tuple(np.flatnonzero(chosen).tolist()))
 
 
 @flex("Roll")

@@ -40,7 +40,7 @@ def pool(node: Node) -> Kernel | Sequence[Node]:
         return lambda x, *_, context: run(x, size, strides, context)
     (height, width), (down, across) = spatial(node, size, 1, 2), spatial(node, strides, 1, 2)
     options = {"filter_height": height, "filter_width": width, "stride_h": down, "stride_w": across}
-    return channels_last(node, as_twin(node, node.inputs[:1], padding=padding, **options))
+    return channels_last(node, as_twin(node, node.inputs[:1], node.outputs, padding=padding, **options))
 
 
 def _shape(sizes: Array) -> Shape:

@@ -50,7 +50,7 @@ def float_range(start: Array, limit: Array, delta: Array, *, context: Context) -
     if delta == 0 or (limit - start) / delta < 0:
         raise ValueError(f"steps of {delta} never lead from {start} to {limit}")
     (count,) = context.reserve([math.ceil((limit - start) / delta)], start.dtype)
-    return start + np.arange(count, dtype=start.dtype) * delta
+    return np.asarray(start + np.arange(count, dtype=start.dtype) * delta)
 
 
 @flex("LinSpace", types=FLOATS)

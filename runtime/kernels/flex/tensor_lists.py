@@ -1,6 +1,7 @@
 """TensorLists: variants with value semantics, in which an item that was never set reads as zeros."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -141,7 +142,7 @@ def get_item(handle: Array, index: Array, element_shape: Array, *, element_dtype
         return item
     shape = merge(held.element_shape, partial_shape(element_shape))
     if not elements.is_known(shape):
-        shape = merge(shape, *{other.shape for _, other in held.present()})
+        shape = reduce(merge, {other.shape for _, other in held.present()}, shape)
     return elements.zeros(elements.known(shape), held.type, context)
 
 
@@ -190,9 +191,7 @@ def pop_back(handle: Array, element_shape: Array, *, element_dtype: str, context
 @flex("TensorListResize")
 def resize(handle: Array, size: Array, *, context: Context) -> Array:
     held, length = unbox(handle, TensorList), _size(size)
-    dropped = ((index, None) for index in range(length, held.length) if held.item(index) is not None)
-    if held.length - length > held.nbytes:  # Mostly unset, and perhaps huge: look only at what is there.
-        dropped = ((index, None) for index, _ in held.present() if index >= length)
+    dropped = ((index, None) for index, _ in trie.entries(held.items, start=length))
     return box(held.with_items(dropped, context)._replace(length=length))
 
 

@@ -28,10 +28,10 @@ def put(trie: Trie, index: int, item: Any) -> Trie:
     return shift, _put(root, shift, index, item)
 
 
-def entries(trie: Trie) -> Iterator[tuple[int, Any]]:
-    """The items that are set, each with its index, in order."""
+def entries(trie: Trie, start: int = 0) -> Iterator[tuple[int, Any]]:
+    """The items that are set from `start` on, each with its index, in order."""
     shift, root = trie
-    return _entries(root, shift, 0)
+    return _entries(root, shift, 0, start)
 
 
 def _put(branch: Any, shift: int, index: int, item: Any) -> Any:
@@ -40,9 +40,11 @@ def _put(branch: Any, shift: int, index: int, item: Any) -> Any:
     return tuple(children)
 
 
-def _entries(branch: Any, shift: int, start: int) -> Iterator[tuple[int, Any]]:
+def _entries(branch: Any, shift: int, origin: int, start: int) -> Iterator[tuple[int, Any]]:
     for position, child in enumerate(branch or ()):
-        if child is not None and shift:
-            yield from _entries(child, shift - _BITS, start + (position << shift))
-        elif child is not None:
-            yield start + position, child
+        if child is None or origin + ((position + 1) << shift) <= start:
+            continue
+        if shift:
+            yield from _entries(child, shift - _BITS, origin + (position << shift), start)
+        else:
+            yield origin + position, child
