@@ -10,15 +10,18 @@ from runtime.errors import (
     MemoryBudgetError,
     UnsupportedError,
 )
+from runtime.format.metadata import Annotations, annotations
 from runtime.format.reader import load
 from runtime.graph import Model, Node, Signature, Tensor
 from runtime.interpreter import Interpreter, OpResolverType
+from runtime.kernels.quantization import dequantize, quantize
 from runtime.registry import builtin, custom, flex
 from runtime.reports import CatalogueEntry, Report, catalogue, report
 from runtime.session import Session
 from runtime.state import State
 
 __all__ = [
+    "Annotations",
     "CatalogueEntry",
     "Context",
     "DeadlineError",
@@ -38,10 +41,13 @@ __all__ = [
     "State",
     "Tensor",
     "UnsupportedError",
+    "annotations",
     "builtin",
     "catalogue",
     "custom",
+    "dequantize",
     "flex",
     "load",
+    "quantize",
     "report",
 ]

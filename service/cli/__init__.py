@@ -1,0 +1,17 @@
+"""The command line. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import typer
+
+from service.cli.inspect import inspect
+from service.cli.push import push
+from service.cli.run import run
+from service.cli.serve import serve
+
+app = typer.Typer(
+    help="Serve, inspect and run TensorFlow Lite (LiteRT) models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, inspect, run, push):
+    app.command()(command)

@@ -1,0 +1,38 @@
+"""What the commands share: their common arguments, and how they fail."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import runtime
+from service.errors import ServiceError
+
+ModelFile = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False, help="A .tflite file.")]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", help="A module or .py file that registers custom operators. May be repeated."),
+]
+
+
+def printable(text: str) -> str:
+    """A model's own text must not steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def fail(message: str) -> NoReturn:
+    typer.echo(f"error: {printable(message)}", err=True)
+    raise typer.Exit(1)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """An error that the user can mend is one line, not a traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (runtime.Error, ServiceError, OSError, ImportError) as error:
+        fail(str(error))

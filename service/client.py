@@ -1,0 +1,111 @@
+"""A client that takes and returns NumPy arrays."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from service.codecs.binary import NPY, NPZ, write_npy, write_npz
+from service.errors import ServiceError
+
+__all__ = ["Client", "ServiceError"]
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """A refusal raises ServiceError, with the `status`, the `code` and the `details` that the server gave."""
+
+    def __init__(self, url: str = DEFAULT_URL, key: str | None = None, timeout: float = 60) -> None:
+        headers = {"authorization": f"Bearer {key.strip()}"} if key else {}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def invoke(
+        self,
+        model: str,
+        inputs: Mapping[str, ArrayLike] | ArrayLike,
+        *,
+        version: int | None = None,
+        signature: str | None = None,
+        outputs: Sequence[str] | None = None,
+        real_values: bool = False,
+        sequence: str | int | None = None,
+        start: bool = False,
+        end: bool = False,
+    ) -> dict[str, NDArray[Any]]:
+        """Inputs by name, or one bare array. Strings come back as object arrays of bytes."""
+        if isinstance(inputs, Mapping):
+            kind, body = NPZ, write_npz({name: _array(value) for name, value in inputs.items()})
+        else:
+            kind, body = NPY, write_npy(_array(inputs))
+        options: dict[str, Any] = {"version": version, "signature": signature, "outputs": outputs, "sequence": sequence}
+        options |= {"real_values": real_values or None, "start": start or None, "end": end or None}
+        headers = {b"content-type": kind, b"accept": NPZ}
+        response = self._request("POST", f"{_path(model)}/invoke", options, content=body, headers=headers)
+        with np.load(io.BytesIO(response.content)) as archive:
+            return {name: x.astype(object) if x.dtype.kind == "S" else x for name, x in archive.items()}
+
+    def upload(
+        self, name: str, file: str | os.PathLike[str], progress: Callable[[int], None] | None = None
+    ) -> dict[str, Any]:
+        """Returns the model's description. `progress` is called with the size of each block sent."""
+
+        def blocks() -> Iterator[bytes]:
+            with open(file, "rb") as content:
+                while block := content.read(2**20):
+                    yield block
+                    if progress:
+                        progress(len(block))
+
+        headers = {"content-length": str(Path(file).stat().st_size)}
+        # The server bounds the time that compiling takes.
+        timeout = httpx.Timeout(self._http.timeout.connect, read=None)
+        return dict(self._request("PUT", _path(name), {}, content=blocks(), headers=headers, timeout=timeout).json())
+
+    def models(self) -> list[dict[str, Any]]:
+        return list(self._request("GET", "/models", {}).json()["models"])
+
+    def describe(self, model: str, version: int | None = None) -> dict[str, Any]:
+        return dict(self._request("GET", _path(model), {"version": version}).json())
+
+    def delete(self, model: str, version: int | None = None) -> None:
+        self._request("DELETE", _path(model), {"version": version})
+
+    def _request(self, method: str, path: str, options: dict[str, Any], **arguments: Any) -> httpx.Response:
+        query = {name: value for name, value in options.items() if value is not None}
+        response = self._http.request(method, path, params=query, **arguments)
+        if response.is_success:
+            return response
+        try:
+            refusal = response.json()
+            code, message = refusal.pop("code"), refusal.pop("error")
+        except (ValueError, KeyError, TypeError, AttributeError):  # A proxy answered.
+            code, message, refusal = "http_error", f"{response.status_code} {response.reason_phrase}", {}
+        raise ServiceError(response.status_code, code, message, **refusal)
+
+
+def _path(model: str) -> str:
+    return f"/models/{quote(model, safe='')}"
+
+
+def _array(value: ArrayLike) -> NDArray[Any]:
+    array = np.asarray(value)
+    if not array.dtype.hasobject:
+        return array
+    encoded = (item.encode() if isinstance(item, str) else item for item in array.flat)
+    return np.fromiter(encoded, object, array.size).reshape(array.shape)

@@ -1,0 +1,1 @@
+"""Between bytes and arrays, with no Python object per number."""

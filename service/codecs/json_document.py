@@ -1,0 +1,113 @@
+"""A JSON body, parsed but not turned into Python objects, and typed access to its fields."""
+
+import json
+import random
+import re
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, TypeVar
+
+import simdjson
+
+from service.codecs import skeleton
+from service.errors import ServiceError, bad_request, invalid_input
+
+T = TypeVar("T")
+
+_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
+_NON_FINITE = (b"-Infinity", b"Infinity", b"NaN")
+_MOST_KEYS = 4096
+_DIAGNOSED_BYTES = 2**20
+_KINDS: dict[type, str] = {
+    str: "a string",
+    int: "an integer",
+    bool: "true or false",
+    simdjson.Array: "a list",
+    simdjson.Object: "an object",
+}
+
+
+class Document:
+    def __init__(self, body: bytes, max_depth: int) -> None:
+        self.max_depth = max_depth
+        #: The numbers that were put in the place of NaN and the infinities, and what each stands for.
+        self.stand_ins: dict[float, float] = {}
+        self._body = body
+        try:
+            self.root: Any = simdjson.Parser().parse(body)
+        except (ValueError, RuntimeError):
+            self.root = self._parse_non_finite(body)
+
+    @cached_property
+    def all_regular(self) -> bool:
+        """Whether no list of numbers anywhere in the body is ragged. One pass answers for all its tensors."""
+        return skeleton.all_regular(self._body)
+
+    def _parse_non_finite(self, body: bytes) -> Any:
+        """simdjson refuses NaN and Infinity. Huge numbers, drawn afresh so that no real one is equal, stand in."""
+        if b"NaN" in body or b"Infinity" in body:
+            pieces = _STRING.split(body)
+            for word in _NON_FINITE:
+                number = random.uniform(1e300, 2e300)
+                self.stand_ins[number] = float(word)
+                pieces[::2] = [piece.replace(word, b" %a " % number) for piece in pieces[::2]]
+            body = b"".join(pieces)
+        try:
+            return simdjson.Parser().parse(body)
+        except (ValueError, RuntimeError) as error:
+            raise self._broken(str(error)) from None
+
+    def _broken(self, cause: str) -> ServiceError:
+        if cause.startswith("DEPTH_ERROR"):
+            return too_deep("the body", self.max_depth)
+        if len(self._body) < _DIAGNOSED_BYTES:
+            try:  # Slower, but it names the place.
+                json.loads(self._body.decode("utf-8-sig"))
+            except UnicodeDecodeError as error:
+                cause = f"byte {error.start} is not UTF-8"
+            except (ValueError, RecursionError) as error:
+                cause = str(error)
+        return bad_request(f"the body is not valid JSON ({cause}); send JSON in UTF-8, or set the right Content-Type")
+
+
+def too_deep(what: str, limit: int) -> ServiceError:
+    return invalid_input(f"{what} is nested more than {limit} deep (TFLSERVE_MAX_JSON_DEPTH)")
+
+
+def members(value: Any, what: str, known: Collection[str] | None = None) -> dict[str, Any]:
+    """An object's members, still unconverted. A null counts as absent."""
+    if not isinstance(value, simdjson.Object):
+        raise invalid_input(f"{what} must be a JSON object")
+    if len(value) > _MOST_KEYS:
+        raise invalid_input(f"{what} has more than {_MOST_KEYS} keys")
+    found: dict[str, Any] = {}
+    for key in value:
+        if key in found:
+            raise invalid_input(f'{what} has the key "{key[:200]}" twice')
+        if (known is not None and key not in known) or "\0" in key:
+            takes = f"; it takes {list(known)}" if known else ""
+            raise invalid_input(f'{what} has the unknown key "{key[:200]}"{takes}')
+        found[key] = value[key]
+    return {key: member for key, member in found.items() if member is not None}
+
+
+def optional(fields: dict[str, Any], key: str, kind: type[T]) -> T | None:
+    value = fields.get(key)
+    if value is not None and type(value) is not kind:
+        raise invalid_input(f'"{key}" must be {_KINDS[kind]}')
+    return value
+
+
+def required(fields: dict[str, Any], key: str, kind: type[T]) -> T:
+    if (value := optional(fields, key, kind)) is None:
+        raise invalid_input(f'"{key}" is missing; it must be {_KINDS[kind]}')
+    return value
+
+
+def list_of(fields: dict[str, Any], key: str, kind: type[T]) -> list[T] | None:
+    if (items := optional(fields, key, simdjson.Array)) is None:
+        return None
+    if len(items) > _MOST_KEYS or any(type(item) is not kind for item in items):
+        raise invalid_input(f'"{key}" must be a list of up to {_MOST_KEYS} items, each {_KINDS[kind]}')
+    values: list[Any] = list(items)
+    return values

@@ -1,0 +1,144 @@
+"""Tensors from JSON, and to it."""
+
+import base64
+import math
+from typing import Any
+
+import numpy as np
+import orjson
+import simdjson
+
+import runtime
+from service.codecs import skeleton
+from service.codecs.json_document import Document, too_deep
+from service.errors import ServiceError, invalid_input
+from service.inference.call import Array
+
+#: simdjson counts a list's items only up to here.
+_SATURATED = 0xFFFFFF
+_BUFFER_TYPES = {"i": np.int64, "u": np.uint64, "d": np.float64}
+
+
+def is_named(value: Any) -> bool:
+    """Whether a value maps names to tensors, as opposed to being a bare tensor."""
+    return isinstance(value, simdjson.Object) and not (len(value) == 1 and "b64" in value)
+
+
+def read_tensor(document: Document, value: Any, name: str, tensor: runtime.Tensor) -> Array:
+    """Strings as bytes, and numbers in the widest type of their kind. A complex number is [real, imaginary]."""
+    shape = _leading_shape(document, value, name)
+    if tensor.dtype.hasobject:
+        return np.fromiter((_string(item, name) for item in _leaves(value, shape, name)), object).reshape(shape)
+    if tensor.type == "bool" and all(type(item) is bool for item in _leaves(value, shape, name)):
+        return np.array(value.as_list() if shape else value, bool)
+    array = _numbers(document, value, shape, name, tensor) if shape else _scalar(value, name, tensor)
+    for stand_in, meaning in document.stand_ins.items():
+        if array.dtype.kind == "f":
+            array = np.where(array == stand_in, meaning, array)
+    if tensor.dtype.kind != "c":
+        return array
+    if array.shape[-1:] != (2,):
+        raise invalid_input(f'input "{name}" is {tensor.type}; send each number as [real, imaginary]')
+    return array.view(np.complex128)[..., 0]
+
+
+def _leading_shape(document: Document, value: Any, name: str) -> tuple[int, ...]:
+    """The shape that the first item of each depth implies."""
+    shape: list[int] = []
+    while isinstance(value, simdjson.Array):
+        if len(shape) == document.max_depth:
+            raise too_deep(f'input "{name}"', document.max_depth)
+        shape.append(len(value))
+        value = value[0] if shape[-1] else None
+    return tuple(shape)
+
+
+def _scalar(value: Any, name: str, tensor: runtime.Tensor) -> Array:
+    if type(value) not in (int, float):
+        raise _not_numbers(name, tensor)
+    return np.array(value)
+
+
+def _numbers(document: Document, value: Any, shape: tuple[int, ...], name: str, tensor: runtime.Tensor) -> Array:
+    for code in {"i": "id", "u": "iud"}.get(tensor.dtype.kind, "d"):
+        try:
+            flat: Array = np.frombuffer(value.as_buffer(of_type=code), _BUFFER_TYPES[code])
+            break
+        except (TypeError, ValueError):
+            continue
+    else:
+        raise _not_numbers(name, tensor)
+    if _SATURATED in shape:
+        shape = tuple(flat.size * size // max(1, math.prod(shape)) if size == _SATURATED else size for size in shape)
+    if flat.size != math.prod(shape) or not (document.all_regular or skeleton.all_regular(value.mini)):
+        raise _ragged(name)
+    return flat.reshape(shape)
+
+
+def _leaves(value: Any, shape: tuple[int, ...], name: str) -> list[Any]:
+    items = [value.as_list() if shape else value.as_dict() if isinstance(value, simdjson.Object) else value]
+    for size in shape:
+        if any(type(row) is not list or len(row) != size for row in items):
+            raise _ragged(name)
+        items = [item for row in items for item in row]
+    return items
+
+
+def _string(item: Any, name: str) -> bytes:
+    match item:
+        case str():
+            return item.encode()
+        case {"b64": str(encoded)} if len(item) == 1:
+            return from_base64(encoded, f'input "{name}"')
+        case list():
+            raise _ragged(name)
+    raise invalid_input(f'input "{name}" takes strings, each "text" or {{"b64": "..."}}')
+
+
+def from_base64(encoded: str, what: str) -> bytes:
+    try:
+        return base64.b64decode("".join(encoded.split()), altchars=b"-_", validate=True)
+    except ValueError as error:
+        raise invalid_input(f"{what} is not valid base64 ({error})") from None
+
+
+def _ragged(name: str) -> ServiceError:
+    return invalid_input(f'input "{name}" is ragged: its lists differ in length or depth')
+
+
+def _not_numbers(name: str, tensor: runtime.Tensor) -> ServiceError:
+    if tensor.type == "bool":
+        return invalid_input(f'input "{name}" takes only true and false, or only 0 and 1')
+    return invalid_input(f'input "{name}" takes {tensor.type}, but has a string, null, true, false or an object')
+
+
+def write_tensor(array: Array, all_base64: bool = False) -> orjson.Fragment:
+    if array.dtype.hasobject:
+        texts = np.fromiter((_text(item, all_base64) for item in array.flat), object, array.size)
+        return orjson.Fragment(orjson.dumps(texts.reshape(array.shape).tolist()))
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], axis=-1)
+    elif array.dtype.type.__module__ != "numpy":  # bfloat16 and the 8-bit floats
+        array = array.astype(np.float32)
+    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+    if array.dtype.kind == "f" and b"n" in text:
+        text = _spell_non_finite(text, array)
+    return orjson.Fragment(text if array.ndim else text[1:-1])
+
+
+def _spell_non_finite(text: bytes, array: Array) -> bytes:
+    """orjson writes null for all three."""
+    values = array[~np.isfinite(array)]
+    words = np.array([b"NaN", b"Infinity", b"-Infinity"], object)[(values > 0) + 2 * (values < 0)]
+    return text.replace(b"null", b"%b") % tuple(words)
+
+
+def _text(item: Any, as_base64: bool) -> Any:
+    if not isinstance(item, bytes):
+        raise invalid_input("an output is a resource or a variant, which cannot be sent; select the other outputs")
+    try:
+        if not as_base64:
+            return item.decode()
+    except UnicodeDecodeError:
+        pass
+    return {"b64": base64.b64encode(item).decode()}

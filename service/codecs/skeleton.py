@@ -1,0 +1,31 @@
+"""Finds ragged lists by their brackets and commas alone, at the speed of a byte search.
+
+simdjson flattens nested lists without checking them, and walking them would make a Python object for each.
+"""
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
+_DEEPEST = 64
+
+
+def all_regular(text: bytes) -> bool:
+    """Whether every list of numbers in valid JSON is shaped like an array. False may also mean that it cannot tell."""
+    if b"\\" in text:  # An escaped quote would make the inside of a string look like the outside.
+        return False
+    structure = text.translate(None, _NOT_STRUCTURE)
+    outside_strings = b"}".join(structure.split(b'"')[::2]).replace(b"{", b"}")
+    runs = {run.strip(b",") for run in outside_strings.split(b"}")}
+    return all(_is_regular(run) for run in runs if 0 <= run.find(b"[") < run.rfind(b"]"))
+
+
+def _is_regular(skeleton: bytes) -> bool:
+    """Build the skeleton that the first list of each depth implies, and compare. `[]` and `[0]` look alike here."""
+    head = skeleton[: _DEEPEST + 1]
+    rank = len(head) - len(head.lstrip(b"["))
+    expected = b""
+    for depth in range(1, rank + 1):
+        length = skeleton.find(b"]" * depth) + depth - (rank - depth)
+        count = (length - 1) // (len(expected) + 1)
+        if count < 1:
+            return False
+        expected = b"[" + (expected + b",") * (count - 1) + expected + b"]"
+    return expected == skeleton

@@ -1,0 +1,1 @@
+"""The one request path: a call, checked tensors, the batcher, the session."""

@@ -1,0 +1,1 @@
+"""Counts kept by each worker, and their sum in the Prometheus format."""

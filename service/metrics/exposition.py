@@ -1,0 +1,94 @@
+"""The counts of all workers, as Prometheus metric families."""
+
+import mmap
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from service.metrics import counters
+from service.metrics.counters import Histogram, Totals
+from service.models.index import STATES, Version
+from service.process.board import Board
+
+_MODEL = ["model", "version"]
+
+
+class Exposition(Collector):
+    def __init__(
+        self, board: Board, versions: Sequence[Version], totals: Mapping[tuple[str, int], Totals], sequences: int
+    ) -> None:
+        self._board = board
+        self._versions = versions
+        self._sequences = sequences
+        # A version that can serve has its series from the start, so that a rate counts its first requests.
+        self._models = [
+            ([v.name, str(v.number)], totals.get((v.name, v.number), counters.no_counts()))
+            for v in versions
+            if v.digest
+        ]
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._requests()
+        yield from self._gauges()
+        yield from self._server()
+
+    def _requests(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily("tflserve_requests", "Inference requests.", labels=[*_MODEL, "outcome"])
+        latency = HistogramMetricFamily("tflserve_request_seconds", "Time of successful requests.", labels=_MODEL)
+        stages = HistogramMetricFamily("tflserve_stage_seconds", "That time by stage.", labels=[*_MODEL, "stage"])
+        rows = HistogramMetricFamily("tflserve_batch_rows", "Rows in one run of the model.", labels=_MODEL)
+        for labels, totals in self._models:
+            for outcome, cell in counters.OUTCOMES.items():
+                requests.add_metric([*labels, outcome], totals[cell])
+            _add(latency, labels, counters.LATENCY, totals)
+            for stage, histogram in counters.STAGES.items():
+                _add(stages, [*labels, stage], histogram, totals)
+            _add(rows, labels, counters.BATCH_ROWS, totals)
+        yield from (requests, latency, stages, rows)
+
+    def _gauges(self) -> Iterator[Metric]:
+        for name, meaning, cell in (
+            ("tflserve_queue_depth", "Requests that are waiting or running.", counters.ACTIVE),
+            ("tflserve_model_memory_bytes", "Memory of the loaded copies.", counters.MEMORY),
+            ("tflserve_model_load_seconds", "Time that a worker took to load the model.", counters.LOAD_SECONDS),
+        ):
+            gauge = GaugeMetricFamily(name, meaning, labels=_MODEL)
+            for labels, totals in self._models:
+                gauge.add_metric(labels, totals[cell])
+            yield gauge
+        quarantined = GaugeMetricFamily("tflserve_model_quarantined", "1 if it is quarantined.", labels=_MODEL)
+        for version in self._versions:
+            quarantined.add_metric([version.name, str(version.number)], int(version.state == "quarantined"))
+        yield quarantined
+
+    def _server(self) -> Iterator[Metric]:
+        states = Counter(version.state for version in self._versions)
+        versions = GaugeMetricFamily("tflserve_model_versions", "Model versions by state.", labels=["state"])
+        for state in STATES:
+            versions.add_metric([state], states[state])
+        responses = CounterMetricFamily("tflserve_http_responses", "Responses of all routes.", labels=["status"])
+        for status, counts in enumerate(zip(*(seat.responses for seat in self._board.seats), strict=True)):
+            if any(counts):
+                responses.add_metric([str(status)], sum(counts))
+        yield from (versions, responses)
+        pids = [seat.pid for seat in self._board.seats if seat.pid]
+        yield GaugeMetricFamily("tflserve_workers", "Workers that are serving.", len(pids))
+        yield CounterMetricFamily("tflserve_worker_restarts", "Workers replaced.", self._board.header.restarts)
+        yield GaugeMetricFamily("tflserve_resident_memory_bytes", "Of all workers.", sum(map(_resident_bytes, pids)))
+        yield GaugeMetricFamily("tflserve_sequences", "Open sequences.", self._sequences)
+
+
+def _add(family: HistogramMetricFamily, labels: list[str], histogram: Histogram, totals: Totals) -> None:
+    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+    buckets = zip(bounds, histogram.buckets(totals).cumsum().tolist(), strict=True)
+    family.add_metric(labels, list(buckets), totals[histogram.sum])
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0

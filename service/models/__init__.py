@@ -1,0 +1,1 @@
+"""From a file in the store to a model in memory: admission, the shared index, and the loaded copies."""

@@ -1,0 +1,148 @@
+"""The one way in for a model: a snapshot by content hash, then a trial in a child process."""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import runtime
+from service import logs
+from service.errors import ServiceError
+from service.models.trial import Trial
+from service.plugins import load_plugins
+from service.process.locks import Locks
+from service.process.workspace import Workspace
+from service.settings import Settings
+
+_TRIALS_AT_ONCE = 2
+#: All that a child sees of the environment: no keys and no credentials.
+_ENVIRONMENT = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+
+
+class Admission:
+    def __init__(self, settings: Settings, workspace: Workspace, locks: Locks) -> None:
+        self._settings = settings
+        self._workspace = workspace
+        self._locks = locks
+        self._children = asyncio.Semaphore(_TRIALS_AT_ONCE)
+
+    def model_path(self, digest: str) -> Path:
+        return self._workspace.snapshots / digest / "model.tflite"
+
+    def code_dir(self, digest: str) -> Path:
+        return self._workspace.snapshots / digest / "code"
+
+    def facts(self, digest: str) -> dict[str, Any]:
+        """What the trial of an admitted model found: its description, signatures and op report."""
+        facts: dict[str, Any] = json.loads(self._verdict_path(digest).read_bytes())
+        return facts
+
+    @asynccontextmanager
+    async def admit(self, file: Path) -> AsyncIterator[str]:
+        """Take over a scratch file and yield its digest, or raise the refusal. Within the block, it is not swept."""
+        digest = await asyncio.to_thread(_digest, file)
+        async with self._locks.hold(f"snapshot/{digest}"):
+            folder = self.model_path(digest).parent
+            folder.mkdir(exist_ok=True)
+            # Always the fresh copy, since a power cut may have damaged an older one.
+            await asyncio.to_thread(file.replace, self.model_path(digest))
+            if not await asyncio.to_thread(self._was_admitted, digest):
+                try:
+                    facts = await self._trial(self.model_path(digest), self.code_dir(digest))
+                    _require_runnable(facts["report"])
+                except ServiceError:
+                    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+                    raise
+                self._workspace.write(self._verdict_path(digest), json.dumps(facts).encode())
+            yield digest
+
+    async def inspect(self, file: Path) -> dict[str, Any]:
+        return await self._trial(file, None)
+
+    async def sweep(self, in_use: Callable[[], set[str]]) -> None:
+        """Remove the snapshots that no version refers to."""
+        for digest in set(os.listdir(self._workspace.snapshots)) - in_use():
+            async with self._locks.hold(f"snapshot/{digest}"):
+                if digest not in in_use():
+                    await asyncio.to_thread(shutil.rmtree, self.model_path(digest).parent, ignore_errors=True)
+
+    def _was_admitted(self, digest: str) -> bool:
+        try:
+            return bool(self.facts(digest))
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def _verdict_path(self, digest: str) -> Path:
+        return self._workspace.snapshots / digest / f"admitted-{self._fingerprint}.json"
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """A verdict holds only for the code that gave it."""
+        plugins = [Path(module.__file__) for module in load_plugins(self._settings.plugins) if module.__file__]
+        sources = [*Path(runtime.__file__).parent.rglob("*.py"), *Path(__file__).parent.glob("*.py"), *plugins]
+        return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:16]
+
+    async def _trial(self, model: Path, code_dir: Path | None) -> dict[str, Any]:
+        settings = self._settings
+        environment = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
+        environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        with self._workspace.scratch_file() as verdict_file, self._workspace.scratch_file() as output:
+            trial = Trial(
+                model=str(model),
+                verdict=str(verdict_file),
+                code_dir=str(code_dir) if code_dir else None,
+                plugins=settings.plugins,
+                threads=settings.threads,
+                seconds=settings.admission_timeout,
+                process_bytes=settings.admission_memory + model.stat().st_size,
+                run_bytes=settings.request_memory,
+            )
+            async with self._children:
+                status = await _run(trial.command(), environment, output)
+            if status:
+                said = output.read_text(errors="replace")[-4000:]
+                logs.warning("a model's trial failed", status=status, output=said)
+                raise ServiceError(422, "admission_failed", f"the model was refused: {self._failure(status, said)}")
+            verdict: dict[str, Any] = json.loads(verdict_file.read_bytes())
+        if "error" in verdict:
+            raise ServiceError(422, verdict["code"], f"the model was refused: {verdict['error']}")
+        return verdict
+
+    def _failure(self, status: int, said: str) -> str:
+        if status == -signal.SIGALRM:
+            return f"it was not ready within {self._settings.admission_timeout:g} s (TFLSERVE_ADMISSION_TIMEOUT)"
+        cause = signal.strsignal(-status) if status < 0 else said.strip().rpartition("\n")[2]
+        return f"it crashed its trial run ({cause})"
+
+
+async def _run(command: list[str], environment: dict[str, str], output: Path) -> int:
+    with output.open("wb") as file:
+        child = await asyncio.create_subprocess_exec(
+            *command, env=environment, stdin=asyncio.subprocess.DEVNULL, stdout=file, stderr=file
+        )
+    try:
+        return await child.wait()
+    finally:
+        if child.returncode is None:
+            child.kill()
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _require_runnable(report: dict[str, Any]) -> None:
+    if not report["runnable"]:
+        reasons = [f"{op['name']}: {op['reason']}" for op in report["ops"] if op["status"] == "unsupported"]
+        reasons = reasons or [status["reason"] for status in report["signatures"].values()]
+        message = f"no signature of the model can run here ({'; '.join(reasons[:5])}); the op report has advice"
+        raise ServiceError(422, "unsupported", message, report=report)

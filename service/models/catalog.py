@@ -1,0 +1,171 @@
+"""Keeps the index true to the store, and finds the version that a request means."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from typing import Any
+
+from service import logs
+from service.errors import ServiceError, explain, too_large
+from service.metrics.counters import Counters
+from service.models.admission import Admission
+from service.models.index import Index, Version
+from service.process.locks import Locks
+from service.process.workspace import Workspace
+from service.settings import Settings
+from service.store.repository import NAME, Repository, Stored
+
+
+class Catalog:
+    def __init__(
+        self,
+        settings: Settings,
+        workspace: Workspace,
+        locks: Locks,
+        repository: Repository,
+        index: Index,
+        admission: Admission,
+        counters: Counters,
+    ) -> None:
+        self._settings = settings
+        self._workspace = workspace
+        self._locks = locks
+        self._repository = repository
+        self._index = index
+        self._admission = admission
+        self._counters = counters
+        self._swept = -1
+
+    def locked(self, name: str) -> AbstractAsyncContextManager[None]:
+        return self._locks.hold(f"model/{name}")
+
+    async def find(self, name: str, number: int | None = None) -> Version:
+        """A version in any state but pending. With no number: the newest that was admitted, or else the newest."""
+        version = self._index.latest(name) if number is None else self._index.versions(name).get(number)
+        if version and version.digest and self._index.ready:
+            return version
+        if version is None and NAME.fullmatch(name):
+            await self.refresh(name)  # Another replica may have stored it a moment ago.
+        await (self.admit_newest(name) if number is None else self._admit(name, number))
+        versions = self._index.versions(name)
+        if not versions:
+            raise ServiceError(404, "unknown_model", f'there is no model "{name[:200]}"; GET /models lists them')
+        if number is None:
+            return self._index.latest(name) or next(iter(versions.values()))
+        if number not in versions:
+            message = f'model "{name}" has no version {number}; it has {sorted(versions)[-20:]}'
+            raise ServiceError(404, "unknown_version", message)
+        return versions[number]
+
+    async def scan(self) -> None:
+        """Notice what was added to the store, changed or removed, and admit it."""
+        await self._refresh_all()
+        for name in self._index.names():
+            await self.admit_newest(name)
+        self._index.mark_ready()
+        for version in self._index.everything():
+            await self._admit(version.name, version.number)
+        if self._swept != (generation := self._index.generation):
+            self._swept = generation
+            await self._admission.sweep(lambda: {v.digest for v in self._index.everything() if v.digest})
+            self._counters.remove_all_but({(v.name, v.number) for v in self._index.everything()})
+
+    async def refresh_if_starting(self) -> None:
+        """A listing must not be short just because the first scan has not got far."""
+        if not self._index.ready:
+            await self._refresh_all()
+
+    async def _refresh_all(self) -> None:
+        listed = await asyncio.to_thread(self._repository.models)
+        for name in {*listed, *self._index.names()}:
+            await self._refresh_if_changed(name, listed.get(name, {}))
+
+    async def refresh(self, name: str) -> None:
+        await self._refresh_if_changed(name, await asyncio.to_thread(self._repository.versions, name))
+
+    async def _refresh_if_changed(self, name: str, listed: Mapping[int, Stored]) -> None:
+        if listed != {number: version.stored for number, version in self._index.versions(name).items()}:
+            async with self.locked(name):
+                await self.reconcile(name)
+
+    async def reconcile(self, name: str, admitted: Mapping[int, str] | None = None) -> None:
+        """Write a model's entry from the store, under its lock. `admitted` has the digests of new uploads."""
+        listed = await asyncio.to_thread(self._repository.versions, name)
+        known = self._index.versions(name)
+        versions = []
+        for number, stored in listed.items():
+            if admitted and number in admitted:
+                await self._fetch_labels(stored)
+                versions.append(Version(stored, stored.stamp, admitted[number]))
+            elif number in known and known[number].stored.example == stored.example:
+                versions.append(replace(known[number], stored=stored))
+            else:
+                versions.append(Version(stored))
+        self._index.write(name, versions)
+        for number in known.keys() - listed.keys():
+            self._index.labels_path(name, number).unlink(missing_ok=True)
+
+    async def admit_newest(self, name: str) -> None:
+        for number in self._index.versions(name):
+            await self._admit(name, number)
+            if (version := self._index.versions(name).get(number)) and version.digest:
+                return
+
+    async def _admit(self, name: str, number: int) -> None:
+        if not self._awaiting_admission(name, number):
+            return
+        async with self._locks.hold(f"admission/{name}/{number}"):
+            if not (stored := self._awaiting_admission(name, number)):
+                return
+            try:
+                await self._admit_stored(stored)
+            except ServiceError as error:
+                logs.warning("a stored model was refused", model=name, version=number, reason=str(error))
+                await self._record(stored, tried=stored.stamp, refusal=str(error))
+            except OSError as error:  # No verdict on the file, so the next scan tries it again.
+                await self._record(stored, refusal=str(explain(error)))
+
+    def _awaiting_admission(self, name: str, number: int) -> Stored | None:
+        version = self._index.versions(name).get(number)
+        return version.stored if version and version.needs_admission else None
+
+    async def _admit_stored(self, stored: Stored) -> None:
+        if stored.size > self._settings.max_model_bytes:
+            raise too_large("the model's size in bytes", self._settings.max_model_bytes, "TFLSERVE_MAX_MODEL_BYTES")
+        with self._workspace.scratch_file() as file:
+            await asyncio.to_thread(self._repository.fetch, stored, stored.key, file)
+            async with self._admission.admit(file) as digest:
+                await self._fetch_labels(stored)
+                await self._record(stored, tried=stored.stamp, digest=digest, refusal=None)
+        logs.info("a stored model is ready", model=stored.name, version=stored.version, sha256=digest)
+
+    async def _fetch_labels(self, stored: Stored) -> None:
+        path = self._index.labels_path(stored.name, stored.version)
+        if stored.labels_key is None:
+            path.unlink(missing_ok=True)
+            return
+        with self._workspace.scratch_file() as file:
+            await asyncio.to_thread(self._repository.fetch, stored, stored.labels_key, file)
+            file.replace(path)
+
+    async def _record(self, stored: Stored, **outcome: Any) -> None:
+        async with self.locked(stored.name):
+            versions = self._index.versions(stored.name).values()
+            self._index.write(stored.name, [replace(v, **outcome) if v.stored == stored else v for v in versions])
+
+
+def require_ready(version: Version) -> None:
+    match version.state:
+        case "ready":
+            return
+        case "refused":
+            status, advice = 422, f"{version.reason}. Replace or delete it"
+        case "quarantined":
+            status, advice = 503, f"{version.reason}. Upload it again to give it another chance"
+        case "unloaded":
+            status, advice = 503, f"POST /v2/repository/models/{version.name}/load brings it back"
+        case "pending":
+            status, advice = 503, "its file is still changing; try again shortly"
+    message = f'version {version.number} of model "{version.name}" is {version.state}: {advice}'
+    raise ServiceError(status, version.state, message)

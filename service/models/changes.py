@@ -1,0 +1,111 @@
+"""What an administrator can do to models: upload, delete, load and unload."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from service.errors import ServiceError
+from service.metrics.counters import ACTIVE, Counters
+from service.models.admission import Admission
+from service.models.catalog import Catalog, require_ready
+from service.models.index import Index, Version
+from service.settings import Settings
+from service.store.repository import EXAMPLE, NAME, Repository
+
+
+class Changes:
+    def __init__(
+        self,
+        catalog: Catalog,
+        repository: Repository,
+        index: Index,
+        admission: Admission,
+        counters: Counters,
+        settings: Settings,
+    ) -> None:
+        self._catalog = catalog
+        self._repository = repository
+        self._index = index
+        self._admission = admission
+        self._counters = counters
+        self._settings = settings
+        self._uploads = 0
+
+    @contextmanager
+    def upload_slot(self) -> Iterator[None]:
+        """Bounds the files that are on their way to disk or waiting for a trial."""
+        if self._uploads >= self._settings.max_uploads:
+            message = f"{self._uploads} uploads are under way (TFLSERVE_MAX_UPLOADS); try again shortly"
+            raise ServiceError(429, "overloaded", message)
+        self._uploads += 1
+        try:
+            yield
+        finally:
+            self._uploads -= 1
+
+    async def upload(self, name: str, file: Path) -> tuple[Version, bool]:
+        """Admit a scratch file, store it, and only then serve it. Also says whether it is a new version."""
+        await self._catalog.refresh(name)
+        await self._catalog.admit_newest(name)
+        async with self._admission.admit(file) as digest, self._catalog.locked(name):
+            newest = next(iter(self._index.versions(name).values()), None)
+            if newest and newest.digest == digest and not newest.refusal and not newest.stored.example:
+                number, created = newest.number, False
+                self._set_unloaded(name, False)
+            else:
+                number = await asyncio.to_thread(self._repository.add, name, self._admission.model_path(digest))
+                created = True
+                await self._catalog.reconcile(name, {number: digest})
+            self._index.lift_quarantine(digest)
+        if (example := self._index.versions(EXAMPLE).get(1)) and example.stored.example:
+            await self._catalog.refresh(EXAMPLE)
+        return await self._catalog.find(name, number), created
+
+    async def delete(self, name: str, number: int | None) -> list[int]:
+        """Remove one version or all, and wait until the requests that they had accepted are answered."""
+        if NAME.fullmatch(name):
+            await self._catalog.refresh(name)
+        versions = self._index.versions(name)
+        doomed = sorted(n for n in versions if number in (None, n))
+        if not doomed:
+            await self._catalog.find(name, number)
+        if any(version.stored.example for version in versions.values()):
+            message = "the example is not in the store; it goes away when the first model is uploaded"
+            raise ServiceError(409, "example", message)
+        async with self._catalog.locked(name):
+            await asyncio.to_thread(self._repository.delete, name, number)
+            await self._catalog.reconcile(name)
+        await self._catalog.refresh(EXAMPLE)
+        await self._drain(name, doomed)
+        return doomed
+
+    async def load(self, name: str) -> None:
+        """Serve what the store has now, even if it was unloaded or quarantined."""
+        await self._catalog.find(name)
+        await self._catalog.refresh(name)
+        await self._catalog.admit_newest(name)
+        async with self._catalog.locked(name):
+            self._set_unloaded(name, False)
+        if digest := (await self._catalog.find(name)).digest:
+            self._index.lift_quarantine(digest)
+        require_ready(await self._catalog.find(name))
+
+    async def unload(self, name: str) -> None:
+        """Stop serving a model, and leave it in the store."""
+        await self._catalog.find(name)
+        async with self._catalog.locked(name):
+            self._set_unloaded(name, True)
+        await self._drain(name, self._index.versions(name))
+
+    def _set_unloaded(self, name: str, unloaded: bool) -> None:
+        self._index.write(name, [replace(v, unloaded=unloaded) for v in self._index.versions(name).values()])
+
+    async def _drain(self, name: str, numbers: Collection[int]) -> None:
+        deadline = time.monotonic() + self._settings.request_timeout
+        while time.monotonic() < deadline:
+            if not any(n in numbers and totals[ACTIVE] for (_, n), totals in self._counters.totals(name).items()):
+                return
+            await asyncio.sleep(0.02)

@@ -1,0 +1,86 @@
+"""The child process that parses, compiles and tries a model, so that a bad one kills nothing else."""
+
+import json
+import math
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import runtime
+from service.models.description import describe
+from service.plugins import load_plugins
+
+_RUN_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: str
+    verdict: str
+    #: Where compiled code goes. With None, the model is only described.
+    code_dir: str | None
+    plugins: list[str]
+    threads: int
+    seconds: float
+    process_bytes: int
+    run_bytes: int
+
+    def command(self) -> list[str]:
+        return [sys.executable, "-P", "-m", __name__, json.dumps(asdict(self))]
+
+
+def blank_inputs(signature: runtime.Signature) -> dict[str, Any]:
+    """Zeros and empty strings, at the declared shapes."""
+    return {
+        name: np.full(tensor.shape, b"", object) if tensor.dtype.hasobject else np.zeros(tensor.shape, tensor.dtype)
+        for name, tensor in signature.inputs.items()
+    }
+
+
+def _examine(trial: Trial) -> dict[str, Any]:
+    model = runtime.load(trial.model)
+    report = runtime.report(model)
+    session = runtime.Session(model, trial.threads, cache_dir=trial.code_dir)
+    for key, status in report.signatures.items():
+        if status.runnable and trial.code_dir:
+            session.prepare(key)
+            _try_out(session, model.signatures[key], trial.run_bytes)
+    return {"report": report.to_dict(), **describe(model, report, session)}
+
+
+def _try_out(session: runtime.Session, signature: runtime.Signature, budget: int) -> None:
+    if sum(tensor.size * tensor.dtype.itemsize for tensor in signature.inputs.values()) > budget:
+        return
+    # These errors may depend on the made-up input (zeros are no JPEG), so they say nothing against the model.
+    with suppress(runtime.InputError, runtime.ExecutionError, runtime.DeadlineError, runtime.MemoryBudgetError):
+        session.run(blank_inputs(signature), signature.key, limits=runtime.Limits(_RUN_SECONDS, budget))
+
+
+def _main(trial: Trial) -> None:
+    # The alarm kills, even inside native code, and even if the worker that waits for it is gone.
+    signal.alarm(math.ceil(trial.seconds))
+    os.nice(5)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # A lower cap is in force already.
+        resource.setrlimit(resource.RLIMIT_AS, (trial.process_bytes, trial.process_bytes))
+    load_plugins(trial.plugins)
+    try:
+        verdict = _examine(trial)
+    except runtime.InvalidModelError as error:
+        verdict = {"code": "invalid_model", "error": str(error)}
+    except runtime.UnsupportedError as error:
+        verdict = {"code": "unsupported", "error": str(error)}
+    except MemoryError:
+        verdict = {"code": "admission_failed", "error": "it needs more memory than TFLSERVE_ADMISSION_MEMORY allows"}
+    Path(trial.verdict).write_text(json.dumps(verdict))
+
+
+if __name__ == "__main__":
+    _main(Trial(**json.loads(sys.argv[1])))

@@ -1,0 +1,106 @@
+"""One worker process: uvicorn on the shared socket, and the chores that run beside it."""
+
+import asyncio
+import faulthandler
+import gc
+import math
+import os
+import socket
+import ssl
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import uvicorn
+import uvloop
+
+from service import logs
+from service.process.board import Board
+from service.process.workspace import Workspace
+from service.services import Services
+from service.settings import Settings
+from service.web.app import create_app
+from service.web.connection import Connection
+
+#: Longer than the 60 s for which load balancers keep an idle connection, so that they close it first.
+_KEEP_ALIVE = 75
+_TICK = 0.25
+
+
+def shutdown_seconds(settings: Settings) -> int:
+    return math.ceil(settings.request_timeout) + 5
+
+
+def check_tls(settings: Settings) -> None:
+    """Fail before any worker starts, with one clear message."""
+    if settings.ssl_certfile:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile)
+        except ssl.SSLError as error:
+            raise OSError(f"the TLS certificate and key are not a matching pair of PEM files: {error}") from None
+    elif settings.ssl_keyfile or settings.ssl_ca_certs:
+        raise OSError("TLS needs a certificate too; set TFLSERVE_SSL_CERTFILE")
+
+
+def run(settings: Settings, workspace: Workspace, board: Board, seat: int, listener: socket.socket) -> None:
+    tempfile.tempdir = str(workspace.scratch)
+    with workspace.crash_log(seat).open("w") as crash_log:
+        faulthandler.enable(crash_log)
+        uvloop.run(_serve(Services(settings, workspace, board, seat), listener))
+
+
+async def _serve(services: Services, listener: socket.socket) -> None:
+    settings, supervisor = services.settings, os.getppid()
+    config = uvicorn.Config(
+        create_app(services),
+        http=Connection.limited_by(settings),
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=shutdown_seconds(settings),
+        ssl_certfile=settings.ssl_certfile,
+        ssl_keyfile=settings.ssl_keyfile,
+        ssl_ca_certs=str(settings.ssl_ca_certs) if settings.ssl_ca_certs else None,
+        ssl_cert_reqs=ssl.CERT_REQUIRED if settings.ssl_ca_certs else ssl.CERT_NONE,
+    )
+    server = uvicorn.Server(config)
+
+    async def tick() -> None:
+        now = services.seat.heartbeat = time.monotonic()
+        server.should_exit |= os.getppid() != supervisor
+        for connection in list(server.server_state.connections):
+            if isinstance(connection, Connection):
+                connection.drop_if_stalled(now)
+        services.registry.unload_unwanted()
+
+    chores = [
+        asyncio.create_task(_repeat(tick, _TICK)),
+        asyncio.create_task(_repeat(partial(_keep_house, services), settings.poll_interval)),
+    ]
+    gc.freeze()  # What exists by now lives for ever, and need not be visited by every collection.
+    services.seat.pid = os.getpid()
+    await server.serve([listener])
+    for chore in chores:
+        chore.cancel()
+
+
+async def _keep_house(services: Services) -> None:
+    """The work that one worker does for all. If it dies, another takes the lock."""
+    if services.locks.take("housekeeper"):
+        await services.sequences.expire()
+        await services.catalog.scan()
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], interval: float) -> None:
+    while True:
+        try:
+            await chore()
+        except Exception as error:
+            logs.error("background work failed and will be tried again", error)
+        await asyncio.sleep(interval)

@@ -1,0 +1,1 @@
+"""Each protocol is a thin codec over the one request path."""

@@ -1,0 +1,71 @@
+"""One invocation from files and arguments, through the server's own codecs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlencode
+
+import runtime
+from service.codecs.binary import NPZ, RAW
+from service.codecs.json_document import Document, members
+from service.codecs.json_tensors import is_named
+from service.errors import invalid_input
+from service.inference.call import JSON, Message, Target, Tensors
+from service.inference.tensors import require_inputs
+from service.models.description import read_annotations
+from service.models.trial import blank_inputs
+from service.plugins import load_plugins
+from service.protocols.media import body_format
+from service.protocols.native import BinaryCall, JsonCall, NativeCall
+from service.settings import Settings
+
+
+def run_locally(
+    file: Path, arguments: Sequence[str], options: Mapping[str, object], settings: Settings, as_npz: bool
+) -> bytes:
+    load_plugins(settings.plugins)
+    model = runtime.load(file)
+    session = runtime.Session(model, settings.threads)
+    query = urlencode({key: value for key, value in options.items() if value is not None}).encode()
+    blank = Message(b"", {b"accept": NPZ if as_npz else JSON}, query, {"name": file.stem}, settings)
+    named = [argument.partition("=") for argument in arguments if _is_named(argument)]
+    if len(arguments) > max(1, len(named)):
+        raise invalid_input("give each of several inputs as NAME=FILE")
+
+    whole = _call(blank, arguments[0]) if arguments and not named else None
+    call = whole or BinaryCall(blank, RAW)
+    signature = session.signature(call.signature)
+    labels = next(
+        (path for path in (file.with_suffix(".labels.txt"), file.with_name("labels.txt")) if path.exists()), None
+    )
+    target = Target(file.stem, 1, signature, False, *read_annotations(model, labels.read_bytes() if labels else None))
+    call.check(target)
+    if named:
+        require_inputs(signature, [name for name, _, _ in named])
+        items = [{name: _one_input(blank, target, name, source)[name] for name, _, source in named}]
+    else:
+        items = whole.decode(target) if whole else [blank_inputs(signature)]
+    return call.encode(target, [session.run(item, signature.key) for item in items]).body
+
+
+def _is_named(argument: str) -> bool:
+    return "=" in argument and not os.path.exists(argument) and argument[0] not in '[{"'
+
+
+def _one_input(blank: Message, target: Target, name: str, source: str) -> Tensors:
+    narrowed = replace(target.signature, inputs={name: target.signature.inputs[name]})
+    return _call(blank, source).decode(replace(target, signature=narrowed))[0]
+
+
+def _call(blank: Message, source: str) -> NativeCall:
+    is_literal = not os.path.exists(source) and (source[:1] in '[{"-0123456789' or source in ("true", "false"))
+    message = blank._replace(body=os.fsencode(source) if is_literal else Path(source).read_bytes())
+    kind = RAW if source.endswith((".bin", ".raw")) else body_format(message)
+    if kind != JSON:
+        return BinaryCall(message, kind)
+    root = Document(message.body, blank.settings.max_json_depth).root
+    fields = members(root, "the input") if is_named(root) else {}
+    if "inputs" in fields or "batch" in fields:  # A request body will do, whichever model it names.
+        return JsonCall(message._replace(path={"name": str(fields.get("model", blank.path["name"]))}))
+    return JsonCall(message._replace(body=b'{"inputs": %b}' % message.body.removeprefix(b"\xef\xbb\xbf")))

@@ -1,0 +1,156 @@
+"""Inference in the Open Inference Protocol v2, with Triton's binary, classification and sequence extensions."""
+
+import math
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import orjson
+import simdjson
+
+from service.codecs import binary
+from service.codecs.json_document import Document, list_of, members, optional, required
+from service.codecs.json_tensors import read_tensor, write_tensor
+from service.errors import bad_request, invalid_input
+from service.inference import ranking, tensors
+from service.inference.call import Array, Call, Message, Reply, Target, Tensors
+from service.protocols.options import path_version, sequence_step
+
+HEADER_LENGTH = b"inference-header-content-length"
+
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    **{f"{sign}INT{bits}": np.dtype(f"{sign.lower()}int{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "BYTES": np.dtype(object),
+    # The protocol has no names for these.
+    "COMPLEX64": np.dtype(np.complex64),
+    "COMPLEX128": np.dtype(np.complex128),
+    "FP8_E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
+    "FP8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+}
+_DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+_STORED_AS = {"string": "O", "resource": "O", "variant": "O", "int4": "int8", "int2": "int8", "uint4": "uint8"}
+
+
+def datatype(tensor_type: str) -> str:
+    """The protocol's name for one of the runtime's types."""
+    return _DATATYPES[np.dtype(_STORED_AS.get(tensor_type, tensor_type))]
+
+
+class _Output(NamedTuple):
+    name: str
+    binary: bool
+    classes: int = 0
+
+
+class InferCall(Call):
+    """A signature is chosen, and real values are asked for, by the request parameters of those names."""
+
+    def __init__(self, message: Message) -> None:
+        self.model, self.version = message.path["name"], path_version(message.path.get("version"))
+        length = _header_length(message)
+        self.data = memoryview(message.body)[length:]
+        self.raw = length == 0 and HEADER_LENGTH in message.headers
+        self.document = Document(b"{}" if self.raw else message.body[:length], message.settings.max_json_depth)
+        fields = members(self.document.root, "the body")
+        self.id = optional(fields, "id", str)
+        self.inputs = list_of(fields, "inputs", simdjson.Object) or []
+        parameters = _parameters(fields)
+        self.signature = optional(parameters, "signature", str)
+        self.real_values = bool(optional(parameters, "real_values", bool))
+        self.binary = self.raw or bool(optional(parameters, "binary_data_output", bool))
+        self.outputs = [self._requested(entry) for entry in list_of(fields, "outputs", simdjson.Object) or ()]
+        if (microseconds := optional(parameters, "timeout", int)) and microseconds > 0:
+            self.timeout = microseconds / 1e6
+        start, end = optional(parameters, "sequence_start", bool), optional(parameters, "sequence_end", bool)
+        if parameters.get("sequence_id") or start or end:
+            self.sequence = sequence_step(parameters.get("sequence_id") or None, start, end)
+
+    def _requested(self, entry: simdjson.Object) -> _Output:
+        fields = members(entry, "an output")
+        parameters = _parameters(fields)
+        is_binary, classes = optional(parameters, "binary_data", bool), optional(parameters, "classification", int)
+        if classes is not None and classes < 0:
+            raise invalid_input('"classification" must not be negative')
+        return _Output(required(fields, "name", str), self.binary if is_binary is None else is_binary, classes or 0)
+
+    def decode(self, target: Target) -> list[Tensors]:
+        signature = target.signature
+        tensors.require_outputs(signature, (output.name for output in self.outputs))
+        if self.raw:
+            name = tensors.only_input(signature, "a body without a JSON header holds only one")
+            named = {name: binary.read_raw(self.data, name, signature.inputs[name], None)}
+        else:
+            entries = [members(entry, "an input") for entry in self.inputs]
+            tensors.require_inputs(signature, [required(entry, "name", str) for entry in entries])
+            named = {entry["name"]: self._read_input(entry, target) for entry in entries}
+            if len(self.data):
+                raise bad_request(f"the body has {len(self.data)} more bytes than the inputs' binary_data_size")
+        del self.document, self.inputs
+        return [{name: tensors.checked(signature, name, array, self.real_values) for name, array in named.items()}]
+
+    def _read_input(self, fields: dict[str, Any], target: Target) -> Array:
+        name, given, shape = fields["name"], required(fields, "datatype", str), list_of(fields, "shape", int)
+        tensor = target.signature.inputs[name]
+        as_real = self.real_values and tensors.is_quantized(tensor) and given in ("FP16", "FP32", "FP64")
+        if given != _DATATYPES[tensor.dtype] and not as_real:
+            advice = '; for real numbers, set the parameter "real_values"' if tensors.is_quantized(tensor) else ""
+            raise invalid_input(
+                f'input "{name}" has datatype {given[:50]}; it takes {_DATATYPES[tensor.dtype]}{advice}'
+            )
+        if shape is None or len(shape) > self.document.max_depth or not all(0 <= size < 2**31 for size in shape):
+            raise invalid_input(f'input "{name}" needs a "shape": a short list of sizes, none negative')
+        if (size := optional(_parameters(fields), "binary_data_size", int)) is not None:
+            if "data" in fields or not 0 <= size <= len(self.data):
+                raise bad_request(f'input "{name}" has "data" as well, or a binary_data_size that the body lacks')
+            content, self.data = self.data[:size], self.data[size:]
+            return binary.read_values(content, name, _DTYPES[given], shape)
+        if "data" not in fields:
+            raise invalid_input(f'input "{name}" has neither "data" nor the parameter binary_data_size')
+        array = read_tensor(self.document, fields["data"], name, tensor)
+        if array.size != math.prod(shape) or (array.ndim > 1 and list(array.shape) != shape):
+            raise invalid_input(f'input "{name}" has data of shape {list(array.shape)}, but its "shape" is {shape}')
+        try:
+            return array.reshape(shape)
+        except ValueError:  # An empty tensor whose other sizes multiply past what NumPy can index.
+            raise invalid_input(f'input "{name}" has the impossible shape {shape}') from None
+
+    def encode(self, target: Target, results: list[Tensors]) -> Reply:
+        entries, chunks = [], []
+        for output in self.outputs or [_Output(name, self.binary) for name in results[0]]:
+            array = self._output(target, output, results[0][output.name])
+            entry: dict[str, Any] = {"name": output.name, "datatype": _DATATYPES[array.dtype], "shape": array.shape}
+            if output.binary:
+                chunks.append(binary.write_values(array))
+                entry["parameters"] = {"binary_data_size": len(chunks[-1])}
+            else:
+                entry["data"] = write_tensor(array.ravel())
+            entries.append(entry)
+        echo = {} if self.id is None else {"id": self.id}
+        head = orjson.dumps(
+            {"model_name": target.model, "model_version": str(target.version), **echo, "outputs": entries}
+        )
+        if not chunks:
+            return Reply(head)
+        return Reply(b"".join([head, *chunks]), binary.RAW, [(HEADER_LENGTH, b"%d" % len(head))])
+
+    def _output(self, target: Target, output: _Output, array: Array) -> Array:
+        if not output.classes:
+            return tensors.real(array, target.signature.outputs[output.name]) if self.real_values else array
+        shape, ranked = ranking.top_k(target, output.name, array, output.classes)
+        texts = [f"{r.score!s}:{r.position}" + ("" if r.label is None else f":{r.label}") for r in ranked]
+        return np.array([text.encode() for text in texts], object).reshape(shape)
+
+
+def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
+    return members(fields["parameters"], '"parameters"') if "parameters" in fields else {}
+
+
+def _header_length(message: Message) -> int:
+    if (text := message.headers.get(HEADER_LENGTH)) is None:
+        return len(message.body)
+    if not (text.isdigit() and len(text) < 19 and int(text) <= len(message.body)):
+        raise bad_request(f"Inference-Header-Content-Length must be a number from 0 to {len(message.body)}")
+    return int(text)

@@ -1,0 +1,61 @@
+"""The ASGI app: the gateway, and FastAPI behind it for every route but inference."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.middleware.errors import ServerErrorMiddleware
+from starlette.types import ASGIApp
+
+from service import __version__
+from service.errors import ServiceError, invalid_input
+from service.services import Services
+from service.web import schemas
+from service.web.gateway import Gateway
+from service.web.openapi import complete_schema
+from service.web.routes import health, models, open_inference, operators, tf_serving
+
+
+class _Routes(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Without the outermost layer, which would answer exceptions in plain text before the gateway could."""
+        stack = super().build_middleware_stack()
+        return stack.app if isinstance(stack, ServerErrorMiddleware) else stack
+
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            complete_schema(super().openapi())
+        return super().openapi()
+
+
+def create_app(services: Services) -> ASGIApp:
+    app = _Routes(
+        title="tflserve",
+        summary="Inference for TensorFlow Lite (LiteRT) models",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={status: {"model": schemas.Error, "description": "A refusal"} for status in ("4XX", "5XX")},
+        exception_handlers={HTTPException: _framework_error, RequestValidationError: _invalid_parameter},
+    )
+    app.state.services = services
+    for module in (models, operators, health, open_inference, tf_serving):
+        app.include_router(module.router)
+    return Gateway(services, app)
+
+
+async def _framework_error(request: Request, error: HTTPException) -> JSONResponse:
+    code, message = {
+        404: ("not_found", "there is no such route; /docs lists them"),
+        405: ("method_not_allowed", f"this route does not take {request.method}; /docs lists the routes"),
+    }.get(error.status_code, ("bad_request", error.detail))
+    return JSONResponse(ServiceError(error.status_code, code, message).to_dict(), error.status_code, error.headers)
+
+
+async def _invalid_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
+    raise invalid_input(
+        "; ".join(f'{item["loc"][0]} parameter "{item["loc"][-1]}": {item["msg"]}' for item in error.errors())
+    )

@@ -1,0 +1,88 @@
+"""uvicorn's HTTP connection, with bounds on clients that are slow, stalled or too many."""
+
+import asyncio
+import time
+from typing import ClassVar
+
+import orjson
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from service.errors import ServiceError, bad_request
+from service.settings import Settings
+
+_MAX_HEADER_BYTES = 64 * 1024
+#: Bytes a second that a client must send or take, on average over each TFLSERVE_CLIENT_TIMEOUT.
+_SLOWEST_RATE = 1024
+
+
+class Connection(HttpToolsProtocol):
+    settings: ClassVar[Settings]
+
+    @classmethod
+    def limited_by(cls, settings: Settings) -> type["Connection"]:
+        return type(cls.__name__, (cls,), {"settings": settings})
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = {"is_gone": transport.is_closing}
+        self._phase = "head"
+        self._unsent = 0
+        self._wait_anew(time.monotonic())
+        if len(self.connections) > self.settings.max_connections:
+            self._refuse(ServiceError(503, "overloaded", "too many connections (TFLSERVE_MAX_CONNECTIONS); try again"))
+
+    def data_received(self, data: bytes) -> None:
+        if self._phase == "idle":
+            self._phase = "head"
+            self._wait_anew(time.monotonic())
+        self._moved += len(data)
+        super().data_received(data)
+        if self._phase == "head" and self._moved > _MAX_HEADER_BYTES:
+            self._refuse(ServiceError(431, "too_large", f"the headers are longer than {_MAX_HEADER_BYTES} bytes"))
+
+    def on_headers_complete(self) -> None:
+        self._phase = "body"
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._phase = "idle"
+        super().on_message_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(bad_request("this is not a valid HTTP request"))
+
+    def drop_if_stalled(self, now: float) -> None:
+        """Called a few times a second, which is cheaper than timers for each request."""
+        unsent = self.transport.get_write_buffer_size()
+        self._moved += max(0, self._unsent - unsent)
+        self._unsent = unsent
+        timeout = self.settings.client_timeout
+        if not (unsent or self._waits_for_client()):
+            self._wait_anew(now)
+        elif now - self._since > timeout:
+            if self._phase != "head" and self._moved >= _SLOWEST_RATE * timeout:
+                self._wait_anew(now)
+            elif unsent or self._phase == "idle" or (self._phase == "body" and self.cycle.response_started):
+                self.transport.abort()
+            else:
+                message = f"the request stalled for {timeout:g} s (TFLSERVE_CLIENT_TIMEOUT); send it faster"
+                self._refuse(ServiceError(408, "client_timeout", message))
+
+    def _waits_for_client(self) -> bool:
+        if self._phase == "idle":  # uvicorn's own timer is not set if the answer came before the body's end.
+            return self.cycle.response_complete and self.timeout_keep_alive_task is None
+        if self._phase == "head":
+            return self.cycle is None or self.cycle.response_complete
+        return not self.flow.read_paused
+
+    def _wait_anew(self, now: float) -> None:
+        self._since, self._moved = now, 0
+
+    def _refuse(self, error: ServiceError) -> None:
+        if self.transport.is_closing():
+            return
+        body = orjson.dumps(error.to_dict())
+        retry = b"retry-after: 1\r\n" if error.status == 503 else b""
+        head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
+        self.transport.write(STATUS_LINE[error.status] + retry + head + body)
+        self.transport.close()

@@ -1,0 +1,92 @@
+"""The front of the ASGI app: keys, errors and logs for every request, and the short way to inference.
+
+A small model takes less time than FastAPI's routing and dependencies do, so inference does not go through them.
+"""
+
+import re
+import time
+from collections.abc import Callable
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service import logs
+from service.errors import ServiceError, explain
+from service.inference.call import Call, Caller, Message
+from service.protocols.native import native_call
+from service.protocols.open_inference import InferCall
+from service.protocols.tf_serving import PredictCall
+from service.services import Services
+from service.web.access import Access, is_open, is_read
+from service.web.exchange import Buffers, Exchange, error_reply
+
+_MODEL = r"(?P<name>[^/]+)"
+_VERSIONED = rf"{_MODEL}(?:/versions/(?P<version>[^/]+))?"
+_INFERENCE: list[tuple[re.Pattern[str], Callable[[Message], Call]]] = [
+    (re.compile(r"/invoke"), native_call),
+    (re.compile(rf"/models/{_MODEL}/invoke"), native_call),
+    (re.compile(rf"/v2/models/{_VERSIONED}/infer"), InferCall),
+    (re.compile(rf"/v1/models/{_VERSIONED}:predict", re.IGNORECASE), PredictCall),
+]
+
+
+class Gateway:
+    def __init__(self, services: Services, other_routes: ASGIApp) -> None:
+        self._settings = services.settings
+        self._pipeline = services.pipeline
+        self._responses = services.seat.responses
+        self._other_routes = other_routes
+        self._access = Access(services.settings)
+        self._buffers = Buffers(services.settings.max_buffered_bytes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.monotonic()
+        exchange = Exchange(scope, receive, send, self._settings, self._buffers)
+        try:
+            noteworthy = await self._route(exchange)
+        except Exception as error:
+            refusal = explain(error)
+            if not exchange.status:
+                await exchange.reply(error_reply(refusal))
+            if refusal.status == 500:
+                logs.error("request failed", error, **_facts(exchange, began))
+            elif self._settings.access_log or refusal.code != "overloaded":  # Overload must stay cheap.
+                logs.warning("request refused", **_facts(exchange, began), code=refusal.code, error=str(refusal))
+        else:
+            if noteworthy or self._settings.access_log:
+                logs.info("request", **_facts(exchange, began))
+        finally:
+            exchange.release()
+            self._responses[exchange.status or 499] += 1
+
+    async def _route(self, exchange: Exchange) -> bool:
+        """Answer the request, and say whether it was a change."""
+        scope, headers = exchange.scope, exchange.headers
+        method, path = scope["method"], scope["path"]
+        for pattern, protocol in _INFERENCE:
+            if match := pattern.fullmatch(path):
+                self._access.require_read(headers)
+                if method != "POST":
+                    raise ServiceError(405, "method_not_allowed", f"this route takes POST, not {method}")
+                body = await exchange.body()
+                message = Message(body, headers, scope["query_string"], match.groupdict(), self._settings)
+                caller = Caller(scope["state"]["is_gone"], exchange.charge)
+                await exchange.reply(await self._pipeline.infer(protocol, message, caller))
+                return False
+        if not is_read(method, path):
+            self._access.require_change(scope, headers)
+        elif not is_open(method, path):
+            self._access.require_read(headers)
+        scope["state"]["exchange"] = exchange
+        await self._other_routes(scope, exchange.receive, exchange.send)
+        return not is_read(method, path)
+
+
+def _facts(exchange: Exchange, began: float) -> dict[str, object]:
+    """Never headers or the query string, where a key might be."""
+    return {
+        "request_id": exchange.id.decode(),
+        "method": exchange.scope["method"],
+        "path": exchange.scope["path"][:300],
+        "status": exchange.status,
+        "seconds": round(time.monotonic() - began, 6),
+    }

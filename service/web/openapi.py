@@ -1,0 +1,99 @@
+"""Adds to FastAPI's schema what it cannot see: the inference routes, and the keys."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from service.codecs.binary import NPY, NPZ, RAW
+from service.store.repository import EXAMPLE
+from service.web import protocol_schemas, schemas
+from service.web.access import is_open
+
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+_REFERENCE = "#/components/schemas/{model}"
+_TENSOR_FORMATS = dict.fromkeys((NPY.decode(), NPZ.decode(), RAW.decode()), BINARY)
+_NUMBERS = {"type": "array", "items": {"type": "number"}}
+_QUERY: dict[str, tuple[dict[str, Any], str]] = {
+    "version": ({"type": "integer", "minimum": 0}, "By default the latest."),
+    "signature": ({"type": "string"}, "By default the only one, or serving_default."),
+    "outputs": ({"type": "array", "items": {"type": "string"}}, "The outputs wanted."),
+    "real_values": ({"type": "boolean"}, "Quantize the inputs and dequantize the outputs."),
+    "top_k": ({"type": "integer", "minimum": 1}, "Give the best entries of each output, with their labels."),
+    "mean": (_NUMBERS, "For an image: pixels become (pixel - mean) / std."),
+    "std": (_NUMBERS, "See mean."),
+    "shape": ({"type": "array", "items": {"type": "integer", "minimum": 0}}, "For raw bytes: their shape."),
+    "sequence": ({"type": "string"}, "The id of a sequence."),
+    "start": ({"type": "boolean"}, "Start the sequence."),
+    "end": ({"type": "boolean"}, "End the sequence."),
+}
+
+
+def complete_schema(schema: dict[str, Any]) -> None:
+    bodies = (
+        *(schemas.Invocation, schemas.ModelInvocation, schemas.Answer),
+        *(protocol_schemas.InferRequest, protocol_schemas.InferResponse),
+        *(protocol_schemas.PredictRequest, protocol_schemas.PredictResponse),
+    )
+    _, definitions = models_json_schema([(body, "validation") for body in bodies], ref_template=_REFERENCE)
+    schema["components"]["schemas"] |= definitions["$defs"]
+    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schema["paths"] = {path: {"post": operation} for path, operation in _inference().items()} | schema["paths"]
+    for path, operations in schema["paths"].items():
+        for method, operation in operations.items():
+            if not is_open(method.upper(), path):
+                operation["security"] = [{"key": []}, {}]
+
+
+def _inference() -> dict[str, dict[str, Any]]:
+    sample = json.loads((Path(__file__).parents[1] / "example" / "sample.json").read_text())
+    ((name, values),) = sample["inputs"].items()
+    tensor = {"name": name, "datatype": "FP32", "shape": list(np.shape(values)), "data": np.ravel(values).tolist()}
+    query = [{"name": key, "in": "query", "schema": kind, "description": text} for key, (kind, text) in _QUERY.items()]
+    model = [{"name": "name", "in": "path", "required": True, "schema": {"type": "string"}, "example": EXAMPLE}]
+    version = [{"name": "version", "in": "path", "required": True, "schema": {"type": "integer"}, "example": 1}]
+    answer = _json(schemas.Answer) | _TENSOR_FORMATS
+    any_body = _json(schemas.ModelInvocation, {"inputs": sample["inputs"]}) | _TENSOR_FORMATS
+    any_body |= {"image/jpeg": BINARY, "image/png": BINARY}
+    invocation = _json(schemas.Invocation, {"model": EXAMPLE, "inputs": sample["inputs"]})
+    operations = {
+        "/invoke": _operation("invoke", "Inference", [], invocation, answer),
+        "/models/{name}/invoke": _operation("invoke_model", "Inference", model + query, any_body, answer),
+    }
+    infer = _json(protocol_schemas.InferRequest, {"inputs": [tensor]}) | {RAW.decode(): BINARY}
+    inferred = _json(protocol_schemas.InferResponse) | {RAW.decode(): BINARY}
+    predict = _json(protocol_schemas.PredictRequest, {"instances": values})
+    predicted = _json(protocol_schemas.PredictResponse)
+    for part, suffix, parameters in (("{name}", "", model), ("{name}/versions/{version}", "_version", model + version)):
+        operations |= {
+            f"/v2/models/{part}/infer": _operation(
+                f"infer{suffix}", "Open Inference Protocol", parameters, infer, inferred
+            ),
+            f"/v1/models/{part}:predict": _operation(
+                f"predict{suffix}", "TensorFlow Serving", parameters, predict, predicted
+            ),
+        }
+    return operations
+
+
+def _json(body: type[BaseModel], example: Any = None) -> dict[str, Any]:
+    content = {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}
+    return {"application/json": content if example is None else {**content, "example": example}}
+
+
+def _operation(
+    name: str, tag: str, parameters: list[dict[str, Any]], takes: dict[str, Any], gives: dict[str, Any]
+) -> dict[str, Any]:
+    refusal = {"description": "A refusal", "content": _json(schemas.Error)}
+    return {
+        "operationId": name,
+        "summary": name.replace("_", " ").title(),
+        "tags": [tag],
+        "parameters": parameters,
+        "requestBody": {"required": True, "content": takes},
+        "responses": {"200": {"description": "The outputs", "content": gives}, "4XX": refusal, "5XX": refusal},
+    }

@@ -1,0 +1,1 @@
+"""Every route but inference, which the gateway answers itself."""
