@@ -38,7 +38,10 @@ class Interpreter:
         source = model_content if model_path is None else model_path
         if source is None or (model_path is not None and model_content is not None):
             raise InputError("give either model_path or model_content")
-        self._model = load(source)
+        try:
+            self._model = load(source)
+        except OSError as error:  # LiteRT's callers expect a ValueError.
+            raise InputError(f"cannot open the model: {error}") from error
         self._main = self._model.subgraphs[0]
         compiled = experimental_op_resolver_type is not OpResolverType.BUILTIN_REF
         self._engine = Engine(self._model, compiled, max(num_threads or 1, 1))
@@ -56,7 +59,7 @@ class Interpreter:
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         tensor, shape = self._tensor(input_index), tuple(int(size) for size in tensor_size)
         if tensor not in self._shapes or min(shape, default=0) < 0 or (strict and not fits(shape, tensor)):
-            raise InputError(f'tensor "{tensor.name}" cannot be resized to {list(shape)}')
+            raise ExecutionError(f'tensor "{tensor.name}" cannot be resized to {list(shape)}')
         self._shapes[tensor] = shape
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
