@@ -1,0 +1,99 @@
+"""The same calls go to both interpreters, and must give the same answers."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import interpreter as litert
+
+import runtime
+from tests.support.models import Graph, Op, T, build, const
+from tests.support.stateful import accumulator
+
+
+def quantized_model():
+    x, real = T((-1, 3), "int8", 0.5, -1, name="x"), T((-1, 3), name="real")
+    ops = [Op("DEQUANTIZE", [x], [real], version=2), Op("ADD", [real, const([1.0, 2.0, 3.0])], [T((-1, 3), name="y")])]
+    return build(Graph(ops, signature="main"))
+
+
+def assert_alike(use, model=None):
+    model = model or quantized_model()
+    np.testing.assert_equal(use(runtime.Interpreter(model_content=model)), use(litert.Interpreter(model_content=model)))
+
+
+def test_details():
+    assert_alike(lambda it: (it.get_input_details(), it.get_output_details(), it.get_tensor_details()))
+    assert_alike(lambda it: it.get_signature_list())
+    assert_alike(lambda it: it.get_signature_list(), build(Op("NEG", [T()], [T()])))
+
+
+def test_resizing_and_invoking():
+    def use(interpreter):
+        interpreter.resize_tensor_input(0, [2, 3], strict=True)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, np.int8([[1, 2, 3], [4, 5, 6]]))
+        interpreter.invoke()
+        return interpreter.get_tensor(1), interpreter.get_input_details(), interpreter.get_output_details()
+
+    assert_alike(use)
+
+
+def test_tensor_gives_a_view_and_get_tensor_a_copy():
+    def use(interpreter):
+        interpreter.allocate_tensors()
+        interpreter.tensor(0)().fill(7)
+        interpreter.get_tensor(0).fill(9)
+        interpreter.invoke()
+        return interpreter.tensor(1)().copy()
+
+    assert_alike(use)
+
+
+def test_a_signature_runner_resizes_its_inputs():
+    def use(interpreter):
+        runner = interpreter.get_signature_runner()
+        return runner.get_input_details(), runner.get_output_details(), runner(x=np.ones((4, 3), np.int8))
+
+    assert_alike(use)
+
+
+def test_signatures_share_a_state_that_persists():
+    def use(interpreter):
+        add, read = map(interpreter.get_signature_runner, ("add", "read"))
+        return add(x=np.float32([1])), add(x=np.float32([2])), read()
+
+    assert_alike(use, build(*accumulator()))
+
+
+def test_resetting_goes_back_to_the_initial_state():
+    interpreter = runtime.Interpreter(model_content=build(*accumulator()))
+    interpreter.get_signature_runner("add")(x=np.float32([1]))
+    interpreter.reset_all_variables()
+    assert interpreter.get_signature_runner("read")()["total"] == 10
+
+
+def test_a_model_may_be_a_path(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(quantized_model())
+    assert runtime.Interpreter(str(path), num_threads=2).get_input_details()[0]["name"] == "x"
+
+
+@pytest.mark.parametrize("engine", [runtime, litert])
+@pytest.mark.parametrize(
+    ("misuse", "error"),
+    [
+        (lambda it: it.set_tensor(0, np.zeros((1, 3), np.float32)), ValueError),
+        (lambda it: it.set_tensor(0, np.zeros((2, 3), np.int8)), ValueError),
+        (lambda it: it.get_tensor(99), ValueError),
+        (lambda it: it.get_signature_runner("missing"), ValueError),
+        (lambda it: (it.resize_tensor_input(0, [2, 3]), it.invoke()), RuntimeError),
+        (lambda it: it.resize_tensor_input(0, [1, 4], strict=True), RuntimeError),
+        (lambda it: type(it)(), ValueError),
+        (lambda it: type(it)(model_content=b"no model at all"), ValueError),
+        (lambda it: type(it)(model_path="no such file"), ValueError),
+        (lambda it: type(it)(model_content=build(Op("Zap", [T()], [T()], b""))).allocate_tensors(), RuntimeError),
+    ],
+)
+def test_misuse_raises_the_same_kind_of_error(engine, misuse, error):
+    interpreter = engine.Interpreter(model_content=quantized_model())
+    interpreter.allocate_tensors()
+    with pytest.raises(error):
+        misuse(interpreter)
