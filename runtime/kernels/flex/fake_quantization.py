@@ -64,14 +64,14 @@ def range_in_attributes(node: Node) -> Kernel:
 @flex.prepared("FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxVarsPerChannelGradient", types=_FLOAT32)
 def range_in_inputs(node: Node) -> Kernel:
     """A range of exactly zero to zero is one that training has not yet set."""
-    make_grid = _grid_maker(node)
+    make_grid, whole = _grid_maker(node), "PerChannel" not in node.name
 
     def grid(x: Array, low: Array, high: Array) -> _Grid:
-        shape = x.shape[-1:] if "PerChannel" in node.name else ()
+        shape = () if whole else x.shape[-1:]
         if low.shape != shape or high.shape != shape:
             raise ValueError(f"min and max must have the shape {list(shape)}")
         return make_grid(low, high)
 
     if node.name.endswith("Gradient"):
         return lambda grad, x, low, high: grid(x, low, high).route(grad, x)
-    return lambda x, low, high: np.where((low == 0) & (high == 0), 0, grid(x, low, high).snap(x, by_division=True))
+    return lambda x, low, high: np.where((low == 0) & (high == 0), 0, grid(x, low, high).snap(x, by_division=whole))
