@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from runtime.calls import checked_callees
 from runtime.context import Context, Limits, Runner
 from runtime.errors import Error, UnsupportedError
 from runtime.executor import KernelStep
@@ -31,7 +32,7 @@ def plan(model: Model, index: int) -> Plan:
     for node in subgraph.nodes:
         try:
             for step in folder.resolve(node):
-                called = model.callees(step.node)
+                called = checked_callees(model, step.node)
                 callees.update(called)
                 if called or not folder.fold(step):
                     steps.append(step)

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from runtime.calls import checked_callees
 from runtime.engine import Engine
 from runtime.errors import UnsupportedError
 from runtime.format.schema import BUILTIN_NAMES
@@ -113,7 +114,7 @@ def _verdict(model: Model, node: Node) -> Operator:
     operator = _operator(node.kind, node.name)
     try:
         for resolved in resolve(node):
-            model.callees(resolved.node)
+            checked_callees(model, resolved.node)
     except UnsupportedError as error:
         refused = _refused(operator, error)
         return replace(refused, reason=f"{node.stablehlo_name}: {error}") if node.stablehlo_name else refused

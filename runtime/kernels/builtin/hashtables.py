@@ -3,9 +3,10 @@
 import numpy as np
 
 from runtime.context import Context
-from runtime.graph import Array
+from runtime.graph import Array, Node
+from runtime.kernels.operands import require_type
 from runtime.kernels.tables import Table, find, locate, make_table
-from runtime.registry import builtin
+from runtime.registry import Kernel, builtin
 
 _HANDLE = ("resource",)
 
@@ -24,7 +25,12 @@ def hashtable_import(handle: Array, keys: Array, values: Array, *, context: Cont
         context.state[handle.item()] = make_table(keys, values)
 
 
-@builtin("HASHTABLE_FIND", types=_HANDLE, stateful=True)
+@builtin.prepared("HASHTABLE_FIND", types=_HANDLE, stateful=True)
+def prepare_find(node: Node) -> Kernel:
+    require_type(node.output, [node.input(2).type])
+    return hashtable_find
+
+
 def hashtable_find(handle: Array, keys: Array, default: Array, *, context: Context) -> Array:
     table: Table | None = context.state.get(handle.item())
     if table is None:
@@ -38,7 +44,13 @@ def hashtable_size(handle: Array, *, context: Context) -> Array:
     return np.array([len(keys)])
 
 
-@builtin("HASHTABLE_LOOKUP", types=("int32",))
+@builtin.prepared("HASHTABLE_LOOKUP", types=("int32",))
+def prepare_lookup(node: Node) -> Kernel:
+    require_type(node.input(1), ["int32"])
+    require_type(node.output, [node.input(2).type])
+    return hashtable_lookup
+
+
 def hashtable_lookup(wanted: Array, keys: Array, values: Array, *, context: Context) -> tuple[Array, Array]:
     """The rows of `values` for the wanted ones among the sorted `keys`, zeros for the others, and which were hit."""
     if wanted.ndim != 1 or keys.shape != values.shape[:1]:

@@ -7,12 +7,14 @@ import numpy as np
 from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
+from runtime.kernels.operands import require_type
 from runtime.registry import STRING, Kernel, builtin
 
 
 @builtin.prepared("SKIP_GRAM", types=STRING)
 def skip_gram(node: Node) -> Kernel:
     """The n-grams of the first string, with up to `max_skip_size` words left out between neighbours."""
+    require_type(node.output, STRING)
     size, skip = node.options["ngram_size"], node.options["max_skip_size"]
     if size < 1 or skip < 0:
         raise UnsupportedError(f"ngram_size is {size} and max_skip_size {skip}; they must be at least 1 and 0")
@@ -44,6 +46,7 @@ def _words(text: bytes) -> list[bytes]:
 @builtin.prepared("LSH_PROJECTION", types=("float32",))
 def lsh_projection(node: Node) -> Kernel:
     """One bit for each seed: the sign of the weighted sum of the rows' hashes. SPARSE packs each row of bits."""
+    require_type(node.output, ["int32"])
     if node.options["type"] not in ("SPARSE", "DENSE"):
         raise UnsupportedError(f"its type is {node.options['type']}; it takes SPARSE or DENSE")
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from runtime.context import Context
-from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
 from runtime.kernels import philox
+from runtime.kernels.operands import checked_builtin, require_type
 from runtime.registry import Kernel, builtin
 
 #: While the generator works, it holds about this much for each word that it makes.
@@ -16,8 +16,7 @@ _WORKSPACE = np.dtype("V32")
 
 @builtin.prepared("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", types=("int32", "int64"), stateful=True)
 def random_floats(node: Node) -> Kernel:
-    if node.output.type != "float32":
-        raise UnsupportedError(f"unsupported output type {node.output.type}; it gives float32", "tensor_type")
+    require_type(node.output, ["float32"])
 
     def draw(sizes: Array, *, context: Context) -> Array:
         shape = context.reserve(sizes, _WORKSPACE)
@@ -32,7 +31,7 @@ def random_floats(node: Node) -> Kernel:
     return draw
 
 
-@builtin("MULTINOMIAL", types=("float32",), stateful=True)
+@checked_builtin("MULTINOMIAL", types=("float32",), indices=[1], gives=["int32", "int64"], stateful=True)
 def multinomial(logits: Array, samples: Array, *, seed: int, seed2: int, node: Node, context: Context) -> Array:
     if logits.ndim != 2 or not logits.shape[1]:
         raise ValueError(f"the logits have shape {list(logits.shape)}; it takes [batch, classes]")

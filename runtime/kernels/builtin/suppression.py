@@ -5,10 +5,10 @@ import numpy as np
 from runtime.context import Context
 from runtime.graph import Array
 from runtime.kernels.boxes import ordered_corners, suppress, suppress_softly
-from runtime.registry import builtin
+from runtime.kernels.operands import checked_builtin
 
 
-@builtin("NON_MAX_SUPPRESSION_V4", types=("float32",))
+@checked_builtin("NON_MAX_SUPPRESSION_V4", types=("float32",), indices=[2], gives=["int32"])
 def non_max_suppression(
     boxes: Array, scores: Array, most: Array, iou_threshold: Array, score_threshold: Array, *, context: Context
 ) -> tuple[Array, int]:
@@ -18,7 +18,7 @@ def non_max_suppression(
     return indices, count
 
 
-@builtin("NON_MAX_SUPPRESSION_V5", types=("float32",))
+@checked_builtin("NON_MAX_SUPPRESSION_V5", types=("float32",), indices=[2], gives=["int32"])
 def soft_non_max_suppression(
     boxes: Array,
     scores: Array,

@@ -9,7 +9,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.executor import KernelStep, Routine
 from runtime.graph import Array, Node, Subgraph, Tensor
-from runtime.kernels.stablehlo.declaration import from_real, is_quantized, require, to_real
+from runtime.kernels.stablehlo.declaration import from_real, is_quantized, to_real
 from runtime.plan import Plan, plan
 from runtime.rows.layers import ELEMENTWISE
 
@@ -50,11 +50,8 @@ class Body:
             self._routine = Routine([_Broadcasting(step) for step in steps], self.inputs, self.outputs)
 
     @staticmethod
-    def of(index: int, inputs: int, outputs: int, context: Context) -> "Body":
-        """A model's subgraph as a body, which must have so many inputs and outputs."""
+    def of(index: int, context: Context) -> "Body":
         subgraph = context.model.subgraphs[index]
-        counts = len(subgraph.inputs), len(subgraph.outputs)
-        require(counts == (inputs, outputs), f"its body needs {inputs} inputs and {outputs} outputs, and has {counts}")
         if subgraph not in _bodies:
             _bodies[subgraph] = Body(index, plan(context.model, index))
         return _bodies[subgraph]

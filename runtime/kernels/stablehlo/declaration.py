@@ -135,7 +135,7 @@ class _Operation:
         if not (least <= len(node.inputs) <= most and (len(node.outputs) == 1 or stored)):
             reason = f"it cannot have {len(node.inputs)} operands and {len(node.outputs)} results"
             raise UnsupportedError(reason, "invalid_node")
-        if all(t.is_constant or (t.shape and -1 not in t.shape_signature) for t in self._operands):
+        if all(t.is_constant or (t.has_rank and -1 not in t.shape_signature) for t in self._operands):
             try:
                 self._propagate([tensor.shape for tensor in self._operands])
             except ValueError as problem:

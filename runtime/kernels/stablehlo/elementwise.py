@@ -42,7 +42,7 @@ def cbrt(x: Array) -> Array:
 
 @stablehlo("LOGISTIC", shape=same_shape, types=_INEXACT)
 def logistic(x: Array) -> Array:
-    return np.reciprocal(1 + np.exp(-widened(x)))
+    return np.asarray(1 / (1 + np.exp(-widened(x))))
 
 
 @stablehlo("RSQRT", shape=same_shape, types=_INEXACT)

@@ -112,7 +112,7 @@ def _with_updates(node: Node) -> list[Sequence[Tensor | None]]:
 def scatter(*operands: Array, update_computation_subgraph_index: int, node: Node, context: Context) -> list[Array]:
     """Updates apply in row-major order. Each element that falls outside the operand is dropped."""
     count, shape = len(node.outputs), operands[0].shape
-    body = Body.of(update_computation_subgraph_index, 2 * count, count, context)
+    body = Body.of(update_computation_subgraph_index, context)
     results = [x.flatten() for x in converted(operands[:count], node.inputs[:count], body.inputs[:count])]
     updates = converted(operands[count + 1 :], node.inputs[count + 1 :], body.inputs[count:])
     targets, inside = _targets(shape, operands[count], context.reserve(updates[0].shape, np.intp), node)

@@ -39,7 +39,7 @@ def _body_and_operands(
 ) -> tuple[Body, list[Array], list[Array]]:
     """The node's body, and its operands and initial values in the body's types."""
     count = len(node.outputs)
-    body = Body.of(node.options["body_subgraph_index"], 2 * count, count, context)
+    body = Body.of(node.options["body_subgraph_index"], context)
     typed = converted(operands, node.inputs, body.inputs)
     return body, typed[:count], [initial.reshape(()) for initial in typed[count:]]
 

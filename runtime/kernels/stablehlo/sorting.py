@@ -26,7 +26,7 @@ def _with_results(node: Node) -> list[Sequence[Tensor | None]]:
 
 @stablehlo("SORT", shape=_sort_shape, alike=_with_results, stored=True)
 def sort(*xs: Array, dimension: int, comparator_subgraph_index: int, node: Node, context: Context) -> list[Array]:
-    comparator = Body.of(comparator_subgraph_index, 2 * len(xs), 1, context)
+    comparator = Body.of(comparator_subgraph_index, context)
     context.reserve(xs[0].shape, np.intp)
     keys = [x.swapaxes(dimension, -1) for x in converted(xs, node.inputs, comparator.inputs[::2])]
     order = _order_by_one_key(comparator, keys)
@@ -47,7 +47,7 @@ def _order_by_one_key(comparator: Body, keys: Sequence[Array]) -> Array | None:
             if (direction(node) == "LT") == (node.inputs[0] is left):
                 return np.argsort(key, kind="stable")
             from_the_end = np.argsort(key[..., ::-1], kind="stable")
-            return np.subtract(key.shape[-1] - 1, from_the_end[..., ::-1])
+            return np.arange(key.shape[-1])[::-1].take(from_the_end[..., ::-1])
     return None
 
 

@@ -6,6 +6,7 @@ from tests.support.models import Graph, Op, T, build, const, options
 from tests.support.oracle import assert_matches_litert, random_array, run
 
 LOOP = options("WhileOptions", cond_subgraph_index=1, body_subgraph_index=2)
+NEGATE = Graph([Op("NEG", [T((3,))], [T((3,))])])
 
 
 def branch(then, otherwise):
@@ -48,4 +49,10 @@ def test_a_subgraph_that_calls_itself_for_ever_is_stopped():
 
 def test_a_condition_is_one_bool():
     with pytest.raises(runtime.ExecutionError, match=r"node 0, IF: the condition is bool \[2\]"):
-        run(build(branch(0, 0)), [np.array([True, False]), random_array(3)])
+        run(build(Graph([branch(1, 1)]), NEGATE), [np.array([True, False]), random_array(3)])
+
+
+def test_a_subgraph_that_does_not_fit_shows_at_load():
+    report = runtime.report(runtime.load(build(Graph([branch(1, 0)]), NEGATE)))
+    assert not report.runnable
+    assert report.ops[0].reason == "subgraph 0 needs 1 inputs and 1 outputs, not 2 and 1"
