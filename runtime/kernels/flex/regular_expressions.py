@@ -1,0 +1,119 @@
+"""Matching, replacing and splitting with RE2, whose time is linear in the text whatever the pattern."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.graph import Array, Node
+from runtime.kernels import ragged
+from runtime.kernels.string_tensors import collect, join, map_strings, map_to_numbers
+from runtime.registry import STRING, Kernel, flex, with_options
+
+_ONE_CHARACTER = re.compile(
+    rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf7][\x80-\xbf]{3}|.?", re.DOTALL
+)
+
+
+@lru_cache(maxsize=128)
+def _compile(pattern: bytes) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(f"the pattern is not valid RE2: {error.args[0].decode(errors='replace')}") from None
+
+
+@flex("RegexFullMatch", types=STRING)
+def regex_full_match(x: Array, pattern: Array, *, context: Context) -> Array:
+    compiled = _compile(pattern.item())
+    return map_to_numbers(lambda text: compiled.fullmatch(text) is not None, x, np.bool_, context)
+
+
+@flex("RegexReplace", types=STRING)
+def regex_replace(x: Array, pattern: Array, rewrite: Array, *, replace_global: bool = True, context: Context) -> Array:
+    compiled = _compile(pattern.item())
+    template = _template(rewrite.item())
+    if any(isinstance(part, int) and part > compiled.groups for part in template):
+        return x  # RE2 replaces nothing when the rewrite names a group that the pattern lacks.
+
+    def parts(text: bytes) -> Iterator[bytes]:
+        position = 0
+        for match in _matches(compiled, text):
+            yield text[position : match.start()]
+            yield from (match[part] or b"" if isinstance(part, int) else part for part in template)
+            position = match.end()
+            if not replace_global:
+                break
+        yield text[position:]
+
+    return map_strings(lambda text: join(b"", collect(parts(text), context), context), x, context)
+
+
+def _template(rewrite: bytes) -> list[bytes | int]:
+    """A rewrite as literal text and group numbers. As in RE2, it ends at an escape that is neither \\N nor \\\\."""
+    template: list[bytes | int] = []
+    for literal, group, backslash in re.findall(rb"([^\\]+)|\\(\d)|\\(\\?)", rewrite):
+        if not (literal or group or backslash):
+            break
+        template.append(int(group) if group else literal or backslash)
+    return template
+
+
+def _matches(compiled: Any, text: bytes) -> Iterator[Any]:
+    """Unlike Python, RE2 passes over an empty match that touches the match before it."""
+    position, last_end = 0, -1
+    while position <= len(text) and (match := compiled.search(text, position)):
+        if match.end() == last_end:
+            character = _ONE_CHARACTER.match(text, position)
+            position = max(character.end() if character else 0, position + 1)
+        else:
+            yield match
+            position = last_end = match.end()
+
+
+@flex.prepared("StaticRegexFullMatch", "StaticRegexReplace", types=STRING)
+def static_regex(node: Node) -> Kernel:
+    """The same two operators, with the pattern and the rewrite as attributes."""
+    try:
+        _compile(node.options["pattern"])
+    except ValueError as error:
+        raise UnsupportedError(str(error), "invalid_node") from None
+    replaces = node.name == "StaticRegexReplace"
+    kernel = with_options(regex_replace if replaces else regex_full_match, node)
+    constants = [
+        np.array(node.options[name], object) for name in (("pattern", "rewrite") if replaces else ("pattern",))
+    ]
+    return lambda x, *, context: kernel(x, *constants, context=context)
+
+
+@flex("RegexSplitWithOffsets", types=STRING)
+def regex_split(x: Array, delimiter: Array, keep: Array, *, context: Context) -> tuple[Array, ...]:
+    """The delimiter is the pattern's first group. It is a token too if it matches `keep`."""
+    pattern, kept = _compile(delimiter.item()), _compile(keep.item())
+
+    def tokens(text: bytes) -> Iterator[ragged.Token]:
+        # Each search sees only the rest of the text, so "^" matches again after every delimiter.
+        view, position = memoryview(text), 0
+        while pattern.groups and (match := pattern.search(view[position:])):
+            context.check_deadline()
+            if not match.end() or match.start(1) < 0:
+                raise ValueError("the delimiter pattern must not match the empty string")
+            start, end = position + match.start(1), position + match.end(1)
+            if start > position:
+                yield text[position:start], position, start
+            if keep.item() and kept.fullmatch(text[start:end]):
+                yield text[start:end], start, end
+            position += match.end()
+        if position < len(text):
+            yield text[position:], position, len(text)
+
+    values, splits, starts, ends = ragged.collect_tokens(map(tokens, x.flat), context)
+    return values, starts, ends, splits
