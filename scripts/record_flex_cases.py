@@ -20,6 +20,7 @@ A case is one line of Python whose last expression gives the results:
 - x(*shape) is normal, uniform(*shape, low=0, high=1) uniform, ints(*shape, low=0, high=10) int32 and z(*shape)
   complex; each line seeds its own. A type's name converts a value, and is an attribute too. np and tf are at hand.
 - fn(function, *types) is a function attribute, and variable(array) the handle of a new variable with that value.
+- flex_case_files.py has makers of images, sounds, tf.Examples and SentencePiece models.
 - A leading "!" says that TensorFlow refuses the case when it runs, and so must we.
 - A trailing comment may set rtol, atol or lsb; say why after it.
 """
@@ -36,6 +37,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from flex_case_files import MAKERS
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 with contextlib.suppress(ImportError):
@@ -63,6 +65,7 @@ class Names(dict):
         rng = np.random.default_rng(zlib.crc32(line.encode()))
         super().__init__({name: Type(name) for name in TYPES.split()}, np=np, tf=tf, fn=self.function)
         self["variable"] = self.variable
+        self.update({maker.__name__: maker for maker in MAKERS})
         self["op"] = lambda name: partial(self.apply, name)
         self["x"] = lambda *shape: np.asarray(rng.standard_normal(shape), np.float32)
         self["z"] = lambda *shape: np.asarray(self["x"](*shape) + 1j * self["x"](*shape), np.complex64)
