@@ -25,7 +25,7 @@ def _spans(length: int, count: int, align_corners: bool) -> tuple[int, int]:
     return (length - 1, count - 1) if align_corners and count > 1 else (length, count)
 
 
-def _centres(length: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+def source_centres(length: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     """Where `count` outputs fall along `length` inputs, in float32 as TensorFlow has it."""
     inputs, outputs = _spans(length, count, align_corners)
     centres: Array = (np.arange(count, dtype=np.float32) + 0.5 * half_pixel_centers) * np.float32(inputs / outputs)
@@ -34,14 +34,14 @@ def _centres(length: int, count: int, align_corners: bool, half_pixel_centers: b
 
 def resize_nearest(x: Array, size: tuple[int, int], align_corners: bool, half_pixel_centers: bool) -> Array:
     for axis in (2, 1):
-        centres = _centres(x.shape[axis], size[axis - 1], align_corners, half_pixel_centers)
+        centres = source_centres(x.shape[axis], size[axis - 1], align_corners, half_pixel_centers)
         x = x.take((round_away(centres) if align_corners else centres).astype(np.intp), axis, mode="clip")
     return x
 
 
 def neighbours(length: int, count: int, align_corners: bool, half_pixel_centers: bool) -> tuple[Array, Array, Array]:
     """For each output: the inputs before and after it, and its distance from the first."""
-    centres = _centres(length, count, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
+    centres = source_centres(length, count, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
     before, after = np.floor(centres).clip(0, length - 1), np.ceil(centres).clip(0, length - 1)
     return before.astype(np.intp), after.astype(np.intp), centres - before
 

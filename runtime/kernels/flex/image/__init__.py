@@ -1,0 +1,1 @@
+"""Flex operators on images and boxes."""
