@@ -1,0 +1,138 @@
+"""SentencePiece, through its own library. A handle holds the serialized model, so nothing needs the state."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime.context import Context
+from runtime.errors import UnsupportedError
+from runtime.format.protobuf import fields
+from runtime.graph import Array, Node
+from runtime.kernels import ragged
+from runtime.kernels.string_tensors import collect, reserve_text
+from runtime.registry import Kernel, flex
+
+_HANDLE = {"resource"}
+#: The library's own bound. Finding the best n takes about n times the work of finding one.
+_MAX_BEST = 512
+
+flex.refuse(
+    *(
+        f"Sentencepiece{name}"
+        for name in ["GetPieceSize", "PieceToId", "IdToPiece", "EncodeDense", "EncodeSparse", "Decode"]
+    ),
+    cause="removed",
+    reason="it belongs to tf_sentencepiece, a discontinued add-on that no current TensorFlow can load or convert",
+    advice="export the model with tensorflow_text.SentencepieceTokenizer, whose ops run here",
+)
+
+
+class _Piece(NamedTuple):
+    text: bytes
+    id: int
+    start: int
+    end: int
+
+
+@lru_cache(maxsize=16)
+def _processor(model: bytes) -> Any:
+    from sentencepiece import SentencePieceProcessor
+
+    try:
+        processor = SentencePieceProcessor()
+        processor.LoadFromSerializedProto(model)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"the SentencePiece model is damaged ({error})") from None
+    return processor
+
+
+@flex.prepared("SentencepieceOp")
+def sentencepiece(node: Node) -> Kernel:
+    if not node.options.get("model"):
+        raise UnsupportedError("it holds no SentencePiece model", "invalid_node")
+    return lambda: np.array(node.options["model"], object)
+
+
+@flex("SentencepieceVocabSizeOp", types=_HANDLE)
+def vocabulary_size(handle: Array) -> int:
+    return int(_processor(handle.item()).GetPieceSize())
+
+
+def _pieces(serialized: bytes) -> list[_Piece]:
+    """The pieces of a SentencePieceText message."""
+    messages = map(fields, fields(serialized)[2])
+    return [_Piece(b"".join(piece[1]), *(sum(piece[number]) for number in (2, 4, 5))) for piece in messages]
+
+
+def _segmentations(processor: Any, text: bytes, best: int, alpha: float, all_best: bool) -> list[list[_Piece]]:
+    if best > _MAX_BEST or (all_best and best < 1):
+        raise ValueError(f"nbest_size must be at most {_MAX_BEST}, and at least 1 with return_nbest; it is {best}")
+    try:
+        if all_best:
+            return list(
+                map(_pieces, fields(processor.NBestEncode(text, nbest_size=best, out_type="serialized_proto"))[1])
+            )
+        sampled = best not in (0, 1)
+        return [
+            _pieces(
+                processor.Encode(
+                    text, enable_sampling=sampled, nbest_size=best, alpha=alpha, out_type="serialized_proto"
+                )
+            )
+        ]
+    except RuntimeError as error:
+        raise ValueError(f"SentencePiece cannot encode a string ({error})") from None
+
+
+def _marker(processor: Any, id: int) -> _Piece:
+    if id < 0:
+        raise ValueError("add_bos or add_eos is set, and the SentencePiece model has no such piece")
+    return _Piece(processor.IdToPiece(id).encode(), id, 0, 0)
+
+
+@flex("SentencepieceTokenizeOp", "SentencepieceTokenizeWithOffsetsOp", types=_HANDLE, stateful=True)
+def tokenize(
+    handle: Array,
+    x: Array,
+    best: Array,
+    alpha: Array,
+    add_bos: Array,
+    add_eos: Array,
+    reverse: Array,
+    *,
+    return_nbest: bool = False,
+    node: Node,
+    context: Context,
+) -> tuple[Array, ...]:
+    """An nbest_size other than 0 or 1 samples a segmentation at random, unless all the best ones are asked for."""
+    processor, pieces, lengths = _processor(handle.item()), list[_Piece](), []
+    before = [_marker(processor, processor.bos_id())] if add_bos else []
+    after = [_marker(processor, processor.eos_id())] if add_eos else []
+    for text, count, smoothing in np.broadcast(x.ravel(), best, alpha):
+        reserve_text(256 * (len(pieces) + len(text) * max(int(count), 1)), context)  # A byte may become a piece.
+        for row in _segmentations(processor, text, int(count), float(smoothing), return_nbest):
+            pieces += [*before, *row, *after][:: -1 if reverse else 1]
+            lengths.append(len(before) + len(row) + len(after))
+    texts, ids, starts, ends = np.array(pieces, object).reshape(-1, 4).T
+    return (texts if node.output.type == "string" else ids, ragged.splits_of(lengths), starts, ends)[
+        : len(node.outputs)
+    ]
+
+
+@flex("SentencepieceDetokenizeOp", types=_HANDLE)
+def detokenize(
+    handle: Array, values: Array, splits: Array, add_bos: Array, add_eos: Array, reverse: Array, *, context: Context
+) -> Array:
+    """The markers that add_bos and add_eos would add decode to nothing."""
+    processor = _processor(handle.item())
+
+    def decode(row: Array) -> bytes:
+        if not len(row):
+            return b""
+        message = processor.Decode(row[:: -1 if reverse else 1].tolist(), out_type="serialized_proto")
+        return b"".join(fields(message)[1])
+
+    if not values.dtype.hasobject and ((values < 0) | (values >= processor.GetPieceSize())).any():
+        raise ValueError(f"an id is outside the vocabulary, [0, {processor.GetPieceSize()})")
+    return collect(map(decode, ragged.rows(values, splits)), context)
