@@ -27,7 +27,15 @@ _MESSAGES = {
     "Dimension": ["size 1 int64"],
     "Shape": ["dimensions 2 Dimension*"],
     "Tensor": ["dtype 1 int32", "shape 2 Shape", "content 4 bytes", "strings 8 bytes*"],
+    "Histogram": [
+        *("min 1 double", "max 2 double", "count 3 double", "sum 4 double", "squares 5 double"),
+        *("limits 6 double*", "counts 7 double*"),
+    ],
+    "SummaryValue": ["tag 1 bytes", "scalar 2 float", "histogram 5 Histogram"],
+    "Summary": ["values 1 SummaryValue*"],
 }
+#: The fields of a message that exclude one another. Such a field is written even when it is zero.
+_ONE_OF = {"Feature": ("string", "float32", "int64"), "SummaryValue": ("scalar", "histogram")}
 
 
 @cache
@@ -44,18 +52,22 @@ def _classes() -> Any:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{type}"
             else:
                 field.type = getattr(field, f"TYPE_{type.upper()}")
-            if name == "Feature":
+            if field_name in _ONE_OF.get(name, ()):
                 field.oneof_index = 0
-        if name == "Feature":
+        if name in _ONE_OF:
             message.oneof_decl.add(name="type")
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+
+
+def message_class(name: str) -> Any:
+    return _classes()[name]
 
 
 def parse_example(serialized: bytes) -> Any:
     from google.protobuf.message import DecodeError
 
     try:
-        return _classes()["SequenceExample"].FromString(serialized)
+        return message_class("SequenceExample").FromString(serialized)
     except DecodeError:
         raise ValueError(f"the string that starts {serialized[:20]!r} is not a serialized tf.Example") from None
 
@@ -63,7 +75,7 @@ def parse_example(serialized: bytes) -> Any:
 @flex("SerializeTensor", types=NUMBERS | BOOL | STRING)
 def serialize_tensor(x: Array, *, T: str, context: Context) -> Array:
     number = next(number for number, name in TYPE_NAMES.items() if name == T)
-    message = _classes()["Tensor"](dtype=number, shape={"dimensions": [{"size": size} for size in x.shape]})
+    message = message_class("Tensor")(dtype=number, shape={"dimensions": [{"size": size} for size in x.shape]})
     if x.dtype.hasobject:
         reserve_text(sum(map(len, x.flat)), context)
         message.strings.extend(x.flat)

@@ -25,7 +25,7 @@ def _resized_shape(images: Array, count: int, size: Array, context: Context) -> 
     return count, height, width, images.shape[3]
 
 
-def _check_centres(node: Node) -> dict[str, bool]:
+def check_centres(node: Node) -> dict[str, bool]:
     centres = {name: node.options.get(name, False) for name in ("align_corners", "half_pixel_centers")}
     if all(centres.values()):
         raise UnsupportedError("align_corners and half_pixel_centers cannot both be set", "invalid_node")
@@ -36,23 +36,23 @@ def _check_centres(node: Node) -> dict[str, bool]:
 def resize_bilinear(node: Node) -> list[Node]:
     images, floats = node.input(0), Tensor("images as float32", "float32")
     if images.type == "float32":
-        return [as_twin(node, **_check_centres(node))]
-    return [node.as_builtin("CAST", [images], [floats]), as_twin(node, [floats, node.input(1)], **_check_centres(node))]
+        return [as_twin(node, **check_centres(node))]
+    return [node.as_builtin("CAST", [images], [floats]), as_twin(node, [floats, node.input(1)], **check_centres(node))]
 
 
 @flex.prepared("ResizeNearestNeighbor", types=REALS)
 def resize_nearest_neighbor(node: Node) -> Node:
-    return as_twin(node, **_check_centres(node))
+    return as_twin(node, **check_centres(node))
 
 
 @flex.prepared("ResizeBicubic", types=REALS)
 def resize_bicubic(node: Node) -> Kernel:
-    centres = _check_centres(node)
+    centres = check_centres(node)
 
     def run(images: Array, size: Array, *, context: Context) -> Array:
         shape = _resized_shape(images, len(images), size, context)
         for axis in (2, 1):
-            taps, weights = _cubic_taps(images.shape[axis], shape[axis], **centres)
+            taps, weights = cubic_taps(images.shape[axis], shape[axis], **centres)
             spread = weights.reshape(4, -1, *[1] * (3 - axis))
             images = np.asarray(sum(images.take(taps[n], axis).astype(np.float32) * spread[n] for n in range(4)))
         return images
@@ -60,7 +60,7 @@ def resize_bicubic(node: Node) -> Kernel:
     return run
 
 
-def _cubic_taps(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> tuple[Array, Array]:
+def cubic_taps(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> tuple[Array, Array]:
     """The four source indices of each output index, and their weights."""
     position = source_centres(old, new, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
     offsets = np.arange(-1, 3)[:, None]
@@ -118,15 +118,15 @@ def crop_and_resize(
     boxes = boxes.reshape(box_indices.size, 4)
     if ((box_indices < 0) | (box_indices >= len(images))).any() or not np.isfinite(boxes).all():
         raise ValueError(f"each box must be finite, and its index in [0, {len(images)})")
-    y = _crop_positions(boxes[:, 0:1], boxes[:, 2:3], images.shape[1], shape[1])[:, :, None]
-    x = _crop_positions(boxes[:, 1:2], boxes[:, 3:4], images.shape[2], shape[2])[:, None, :]
+    y = crop_positions(boxes[:, 0:1], boxes[:, 2:3], images.shape[1], shape[1])[:, :, None]
+    x = crop_positions(boxes[:, 1:2], boxes[:, 3:4], images.shape[2], shape[2])[:, None, :]
     read = _reader(images, box_indices.reshape(-1, 1, 1), 0)
     crops = _bilinear(read, y, x) if method == b"bilinear" else read(round_away(y), round_away(x)).astype(np.float32)
     crops[(y < 0) | (y > images.shape[1] - 1) | (x < 0) | (x > images.shape[2] - 1)] = extrapolation_value
     return crops
 
 
-def _crop_positions(start: Array, end: Array, old: int, new: int) -> Array:
+def crop_positions(start: Array, end: Array, old: int, new: int) -> Array:
     if new == 1:
         return 0.5 * (start + end) * (old - 1)
     positions: Array = start * (old - 1) + np.arange(new, dtype=np.float32) * ((end - start) * (old - 1) / (new - 1))

@@ -11,6 +11,14 @@ from tests.support.oracle import run
 OUTSIDE_WORLD = "Save SaveV2 RestoreV2 ReadFile WriteFile ImmutableConst InitializeTableFromTextFileV2 Abort _Send"
 
 
+def test_every_allowlisted_op_runs_or_has_a_specific_reason():
+    allowlisted = [entry for entry in runtime.catalogue() if entry.allowlisted]
+    refused = [entry for entry in allowlisted if entry.status == "unsupported"]
+    assert len(allowlisted) > len(refused) > 0
+    assert [entry.name for entry in refused if entry.cause not in ("policy", "removed", "graph_internal")] == []
+    assert all(entry.reason and entry.advice for entry in refused)
+
+
 @pytest.mark.parametrize("name", OUTSIDE_WORLD.split())
 def test_an_op_that_reaches_outside_is_refused_while_other_signatures_run(name, tmp_path):
     outside = flex_op(name, [const(str(tmp_path / "file")), T((), "string", name="text")], [])
