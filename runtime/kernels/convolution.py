@@ -72,6 +72,6 @@ def convolve_transposed(
     result = np.zeros(context.reserve((len(x), *spatial, len(filters)), dtype), dtype)
     for tap, positions, inputs in overlaps(window, x.shape[1:-1], spatial, context):
         if (source := x[positions]).size:
-            contribution = source.reshape(-1, x.shape[-1]) @ np.ascontiguousarray(filters[:, *tap]).T
+            contribution = source.reshape(-1, x.shape[-1]) @ np.ascontiguousarray(np.moveaxis(filters, 0, -2)[tap]).T
             result[inputs] += contribution.reshape(*source.shape[:-1], len(filters))
     return result

@@ -103,4 +103,4 @@ def _chain(first: Array, second: Array) -> Array:
 
 
 def _fold(x: Array) -> Array:
-    return x ^ x >> 47
+    return np.asarray(x ^ x >> 47)
