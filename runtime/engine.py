@@ -1,13 +1,16 @@
 """One model made ready to run: its plans, their runners and its initial state."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from runtime.compiler.program import Options
+from runtime.compiler.region import Region
+from runtime.compiler.specializer import Specializer
 from runtime.context import Context, Limits, Runner
-from runtime.executor import Routine
-from runtime.graph import Array, Model
+from runtime.executor import KernelStep, Routine
+from runtime.graph import Array, Model, Shape
 from runtime.plan import Plan, plan
 
 NO_LIMITS = Limits()
@@ -16,9 +19,11 @@ NO_LIMITS = Limits()
 class Engine:
     """Safe to share between threads. Subgraphs are prepared on first use, so one that cannot run harms no other."""
 
-    def __init__(self, model: Model, compiled: bool, threads: int) -> None:
+    def __init__(self, model: Model, compiling: Options | None) -> None:
         self.model = model
+        self._options = compiling
         self._plans: dict[int, Plan] = {}
+        self._specializers: dict[int, Specializer] = {}
         self._runners: dict[int, Runner] = {}
         self._initial: dict[int, dict[str, Any]] = {}
 
@@ -27,38 +32,87 @@ class Engine:
             self._plans.setdefault(subgraph, plan(self.model, subgraph))
         return self._plans[subgraph]
 
-    def reachable(self, subgraph: int) -> list[Plan]:
+    def reachable(self, subgraph: int) -> dict[int, Plan]:
         """The plans of a subgraph and of all that it can call. Raises UnsupportedError if one cannot run."""
-        indices = [subgraph]
-        for index in indices:
-            indices += self.plan(index).callees.difference(indices)
-        return [self.plan(index) for index in indices]
+        plans, waiting = {}, [subgraph]
+        while waiting:
+            if (index := waiting.pop()) not in plans:
+                plans[index] = self.plan(index)
+                waiting += plans[index].callees
+        return plans
 
     def is_stateful(self, subgraph: int) -> bool:
-        return any(step.stateful for plan in self.reachable(subgraph) for step in plan.steps)
+        return any(step.stateful for plan in self.reachable(subgraph).values() for step in plan.steps)
+
+    def specializer(self, subgraph: int) -> Specializer | None:
+        """What compiles the steps after a subgraph's setup."""
+        if self._options and subgraph not in self._specializers:
+            planned = self.plan(subgraph)
+            steps = planned.steps[len(planned.setup) :]
+            reference = Routine(steps, planned.inputs, planned.outputs)
+            self._specializers.setdefault(subgraph, Specializer(self.model, self._options, reference, steps))
+        return self._specializers.get(subgraph)
+
+    def whole_region(self, subgraph: int, shapes: Sequence[Shape]) -> Region | None:
+        specializer = self.specializer(subgraph)
+        return specializer.whole(shapes) if specializer else None
+
+    def regions(self) -> Iterator[Region]:
+        for specializer in list(self._specializers.values()):
+            yield from specializer.regions()
+
+    def left_on_numpy(self, subgraph: int) -> dict[KernelStep, str]:
+        """At the declared shapes, each with its reason."""
+        specializer = self.specializer(subgraph)
+        if specializer is None:
+            return dict.fromkeys(self.plan(subgraph).steps, "the compiler is off")
+        return {step: reason for step, reason in specializer.verdicts().items() if reason}
 
     def runner(self, subgraph: int) -> Runner:
         if subgraph not in self._runners:
-            planned = self.plan(subgraph)
-            self._runners.setdefault(subgraph, Routine(planned.steps, planned.inputs, planned.outputs))
+            planned, specializer = self.plan(subgraph), self.specializer(subgraph)
+            runner: Runner
+            if specializer is None or self._is_initializer(subgraph):
+                runner = Routine(planned.steps, planned.inputs, planned.outputs)
+            elif planned.setup:
+                runner = _after_setup(planned.setup, specializer)
+            else:
+                runner = specializer
+            self._runners.setdefault(subgraph, runner)
         return self._runners[subgraph]
+
+    def _is_initializer(self, subgraph: int) -> bool:
+        """Such a subgraph runs once, so compiling it would never pay."""
+        setup = (step for plan in list(self._plans.values()) for step in plan.setup)
+        return any(step.node.options["init_subgraph_index"] == subgraph for step in setup)
 
     def context(self, subgraph: int, state: dict[str, Any], limits: Limits) -> Context:
         """A context on a copy of `state`. An empty state stands for the initial one."""
         return Context(self.model, self.runner, dict(state or self.initial_state(subgraph, limits)), limits)
 
     def initial_state(self, subgraph: int, limits: Limits) -> dict[str, Any]:
-        """What the subgraph's CALL_ONCE nodes set up, computed once for all runs."""
+        """What the subgraph's setup leaves, computed once for all runs."""
         if subgraph not in self._initial:
             context = Context(self.model, self.runner, {}, limits)
-            with np.errstate(all="ignore"):
-                for step in self.reachable(subgraph)[0].steps:
-                    if step.node.code == "CALL_ONCE":
-                        step((), context)
+            self.set_up(subgraph, context)
             self._initial[subgraph] = context.state
         return self._initial[subgraph]
+
+    def set_up(self, subgraph: int, context: Context) -> None:
+        with np.errstate(all="ignore"):
+            for step in self.reachable(subgraph)[subgraph].setup:
+                step((), context)
 
     def run(self, subgraph: int, inputs: Sequence[Array], context: Context) -> list[Array]:
         """The results are the caller's own: they share memory with no input, constant or state."""
         with np.errstate(all="ignore"):
             return [np.array(result, order="C") for result in self.runner(subgraph)(inputs, context)]
+
+
+def _after_setup(setup: Sequence[KernelStep], runner: Runner) -> Runner:
+    def run(arguments: Sequence[Any], context: Context) -> Sequence[Array]:
+        for step in setup:
+            step((), context)
+        return runner(arguments, context)
+
+    return run

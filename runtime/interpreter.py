@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from runtime.engine import NO_LIMITS, Engine
+from runtime.binding import Binding, LiveState
+from runtime.compiler.program import Options
+from runtime.engine import Engine
 from runtime.errors import ExecutionError, InputError
 from runtime.executor import read_variable
 from runtime.format.reader import load
 from runtime.graph import Array, Shape, Signature, Tensor
 from runtime.inputs import as_type, choose_signature, fits, typed_inputs
+
+_OBJECT = np.dtype(object)
+_NOT_ALLOCATED = "the tensors are not allocated; call allocate_tensors() first"
 
 
 class OpResolverType(enum.Enum):
@@ -44,25 +49,33 @@ class Interpreter:
             raise InputError(f"cannot open the model: {error}") from error
         self._main = self._model.subgraphs[0]
         compiled = experimental_op_resolver_type is not OpResolverType.BUILTIN_REF
-        self._engine = Engine(self._model, compiled, max(num_threads or 1, 1))
+        self._engine = Engine(self._model, Options(max(num_threads or 1, 1)) if compiled else None)
         self._indices = {tensor: n for graph in self._model.subgraphs for n, tensor in enumerate(graph.tensors)}
         self._shapes = {tensor: tensor.shape for tensor in self._main.inputs}
-        self._values: dict[Tensor, Array] = {}
-        self._state: dict[str, Any] = {}
+        self._output_positions = {self._indices[tensor]: n for n, tensor in enumerate(self._main.outputs)}
+        self._state = LiveState()
+        self._binding: Binding | None = None
+        self._inputs: dict[int, Array] = {}
 
     def allocate_tensors(self) -> None:
-        self._engine.reachable(0)
-        for tensor, shape in self._shapes.items():
-            if tensor not in self._values or self._values[tensor].shape != shape:
-                self._values[tensor] = np.full(shape, b"" if tensor.type == "string" else 0, tensor.dtype)
+        if self._binding is None:
+            self._binding = Binding(self._engine, 0, [self._shapes[t] for t in self._main.inputs], self._state)
+            self._inputs = {self._indices[t]: x for t, x in zip(self._main.inputs, self._binding.inputs, strict=True)}
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         tensor, shape = self._tensor(input_index), tuple(int(size) for size in tensor_size)
         if tensor not in self._shapes or min(shape, default=0) < 0 or (strict and not fits(shape, tensor)):
             raise ExecutionError(f'tensor "{tensor.name}" cannot be resized to {list(shape)}')
-        self._shapes[tensor] = shape
+        if shape != self._shapes[tensor]:
+            self._shapes[tensor], self._binding, self._inputs = shape, None, {}
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
+        place = self._inputs.get(tensor_index)
+        if place is not None and type(value) is np.ndarray:
+            dtype = value.dtype
+            if dtype is place.dtype and value.shape == place.shape and dtype is not _OBJECT:
+                place[...] = value
+                return
         tensor = self._tensor(tensor_index)
         array = np.asarray(value) if tensor.type != "string" else as_type(tensor.name, value, tensor)
         shape = self._shapes.get(tensor, tensor.shape)
@@ -70,22 +83,25 @@ class Interpreter:
             got = f"{array.dtype} {list(array.shape)}"
             raise InputError(f'cannot set tensor "{tensor.name}": got {got}, expected {tensor.type} {list(shape)}')
         if tensor.state_key and tensor not in self._shapes:
-            self._state = {**self._state, tensor.state_key: array.copy()}
+            self._state.write({**self._state.read(), tensor.state_key: array.copy()})
+        elif tensor.is_constant:
+            raise InputError(f'cannot set tensor "{tensor.name}": it is a constant')
         else:
-            self._value(tensor)[...] = array
+            self._value(tensor_index)[...] = array
 
     def get_tensor(self, tensor_index: int) -> Array:
-        return self._value(self._tensor(tensor_index)).copy()
+        return self._value(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
-        return lambda: self._value(self._tensor(tensor_index))
+        return lambda: self._value(tensor_index)
 
     def invoke(self) -> None:
-        inputs = [self._value(tensor) for tensor in self._main.inputs]
-        self._values.update(zip(self._main.outputs, self._run(0, inputs), strict=True))
+        if self._binding is None:
+            raise ExecutionError(_NOT_ALLOCATED)
+        self._binding.run()
 
     def reset_all_variables(self) -> None:
-        self._state = {}
+        self._state.write({})
 
     def get_input_details(self) -> list[dict[str, Any]]:
         return [self._details(tensor) for tensor in self._main.inputs]
@@ -103,29 +119,30 @@ class Interpreter:
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
         return SignatureRunner(self, choose_signature(self._model, signature_key))
 
-    def _run(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
-        context = self._engine.context(subgraph, self._state, NO_LIMITS)
-        results = self._engine.run(subgraph, [x.copy() for x in inputs], context)
-        self._state = context.state
-        return results
-
     def _tensor(self, index: int) -> Tensor:
         if not 0 <= index < len(self._main.tensors):
             raise InputError(f"there is no tensor {index}; the model has {len(self._main.tensors)}")
         return self._main.tensors[index]
 
-    def _value(self, tensor: Tensor) -> Array:
-        value = self._values.get(tensor, tensor.data)
-        if tensor in self._shapes and (value is None or value.shape != self._shapes[tensor]):
-            raise ExecutionError("the tensors are not allocated; call allocate_tensors() first")
-        if value is None and tensor.state_key:
-            return read_variable(tensor, self._state)
-        if value is None:
-            raise InputError(f'tensor "{tensor.name}" has no value: only inputs, outputs and constants are kept')
-        return value
+    def _value(self, index: int) -> Array:
+        if self._binding and index in self._output_positions and self._binding.outputs:
+            return self._binding.outputs[self._output_positions[index]]
+        if index in self._inputs:
+            return self._inputs[index]
+        tensor = self._tensor(index)
+        if tensor.data is not None:
+            return tensor.data
+        if self._binding is None:
+            raise ExecutionError(_NOT_ALLOCATED)
+        if tensor.state_key:
+            return read_variable(tensor, self._state.read())
+        if index in self._output_positions:
+            return np.zeros(tensor.shape, tensor.dtype)
+        raise InputError(f'tensor "{tensor.name}" has no value: only inputs, outputs and constants are kept')
 
     def _details(self, tensor: Tensor) -> dict[str, Any]:
-        shape: Shape = self._shapes.get(tensor, self._values[tensor].shape if tensor in self._values else tensor.shape)
+        computed = dict(zip(self._main.outputs, self._binding.outputs if self._binding else (), strict=False))
+        shape: Shape = self._shapes.get(tensor, computed[tensor].shape if tensor in computed else tensor.shape)
         quantization = tensor.quantization
         return {
             "name": tensor.name,
@@ -150,14 +167,22 @@ class SignatureRunner:
     def __init__(self, interpreter: Interpreter, signature: Signature) -> None:
         self._interpreter = interpreter
         self._signature = signature
+        graph = interpreter._model.subgraphs[signature.subgraph]
+        names = {tensor: name for name, tensor in signature.inputs.items()}
+        self._input_names = [names[tensor] for tensor in graph.inputs]
+        self._output_positions = {name: graph.outputs.index(tensor) for name, tensor in signature.outputs.items()}
+        self._binding: Binding | None = None
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
-        signature = self._signature
-        graph = self._interpreter._model.subgraphs[signature.subgraph]
-        given = {signature.inputs[name]: value for name, value in typed_inputs(signature, inputs).items()}
-        results = self._interpreter._run(signature.subgraph, [given[tensor] for tensor in graph.inputs])
-        by_tensor = dict(zip(graph.outputs, results, strict=True))
-        return {name: by_tensor[tensor] for name, tensor in signature.outputs.items()}
+        arrays, binding = typed_inputs(self._signature, inputs), self._binding
+        shapes = [arrays[name].shape for name in self._input_names]
+        if binding is None or binding.shapes != shapes:
+            owner = self._interpreter
+            binding = self._binding = Binding(owner._engine, self._signature.subgraph, shapes, owner._state)
+        for place, name in zip(binding.inputs, self._input_names, strict=True):
+            place[...] = arrays[name]
+        binding.run()
+        return {name: binding.outputs[position].copy() for name, position in self._output_positions.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return {name: self._interpreter._details(tensor) for name, tensor in self._signature.inputs.items()}

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -23,6 +25,11 @@ class Plan:
     outputs: tuple[Tensor, ...]
     callees: frozenset[int]
 
+    @cached_property
+    def setup(self) -> tuple[KernelStep, ...]:
+        """The CALL_ONCE steps that come first."""
+        return tuple(takewhile(lambda step: step.node.code == "CALL_ONCE", self.steps))
+
 
 def plan(model: Model, index: int) -> Plan:
     """Raises UnsupportedError for the first node that has no kernel."""
@@ -43,11 +50,15 @@ def plan(model: Model, index: int) -> Plan:
     return Plan(tuple(steps), subgraph.inputs, outputs, frozenset(callees))
 
 
+def folding_context(model: Model) -> Context:
+    """For running kernels on constants."""
+    return Context(model, _no_subgraphs, {}, Limits(bytes=_FOLDING_GROWTH * len(model.content) + _FOLDING_SLACK))
+
+
 class _Folder:
     def __init__(self, model: Model) -> None:
         self.folded: dict[Tensor, Tensor] = {}
-        budget = _FOLDING_GROWTH * len(model.content) + _FOLDING_SLACK
-        self.context = Context(model, _no_subgraphs, {}, Limits(bytes=budget))
+        self.context = folding_context(model)
 
     def resolve(self, node: Node) -> Iterator[KernelStep]:
         for resolved in resolve(self._substituted(node)):

@@ -1,10 +1,12 @@
 """What runs here and what does not: for one model, and for every known operator."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from runtime.calls import checked_callees
+from runtime.compiler.program import Options
 from runtime.engine import Engine
 from runtime.errors import UnsupportedError
 from runtime.format.schema import BUILTIN_NAMES
@@ -67,11 +69,13 @@ class Report:
 
 def report(model: Model) -> Report:
     """Works on models that cannot run, too."""
-    engine = Engine(model, compiled=True, threads=1)
+    engine = Engine(model, Options())
     signatures = {key: _signature_status(engine, s.subgraph) for key, s in model.signatures.items()}
     nodes = [node for subgraph in model.subgraphs for node in subgraph.nodes]
-    counts = Counter((_verdict(model, node), node.version) for node in nodes)
-    ops = [OpUse(**asdict(op), version=version, count=count) for (op, version), count in counts.items()]
+    uses = [(_verdict(model, node), node.version) for node in nodes]
+    native = _compiled_nodes(engine)
+    compiled = Counter(use for use, node in zip(uses, nodes, strict=True) if (node.subgraph, node.index) in native)
+    ops = [OpUse(**asdict(op), version=v, count=n, compiled=compiled[op, v]) for (op, v), n in Counter(uses).items()]
     return Report(
         runnable=any(status.runnable for status in signatures.values()),
         ops=tuple(sorted(ops, key=lambda op: (op.status != "unsupported", op.name, op.version))),
@@ -88,6 +92,16 @@ def catalogue() -> list[CatalogueEntry]:
         for kind, names in listed.items()
         for name in sorted(names.union(registry(kind).registrations, registry(kind).refusals))
     ]
+
+
+def _compiled_nodes(engine: Engine) -> set[tuple[int, int]]:
+    """By subgraph and index. A node that was folded into a constant counts too, as it leaves nothing to NumPy."""
+    compiled = set()
+    for index, subgraph in enumerate(engine.model.subgraphs):
+        with suppress(UnsupportedError):
+            on_numpy = {step.node.index for step in engine.left_on_numpy(index)}
+            compiled |= {(index, node.index) for node in subgraph.nodes if node.index not in on_numpy}
+    return compiled
 
 
 def _signature_status(engine: Engine, subgraph: int) -> SignatureStatus:

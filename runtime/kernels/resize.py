@@ -75,15 +75,22 @@ def resize_bilinear_uint8(x: Array, size: tuple[int, int], align_corners: bool, 
     return (total + 0.5).astype(np.uint8)
 
 
+def neighbours_in_1024ths(
+    length: int, count: int, align_corners: bool, half_pixel_centers: bool
+) -> tuple[Array, Array, Array]:
+    """Like `neighbours`, with positions that have ten bits after the point."""
+    inputs, outputs = _spans(length, count, align_corners)
+    step = (1024 * inputs + outputs // 2) // outputs
+    centres = np.arange(count) * step + (step // 2 - 512) * half_pixel_centers
+    before, after = (centres >> 10).clip(0, length - 1), ((centres + 1023) >> 10).clip(0, length - 1)
+    return before, after, (centres - 1024 * before).clip(0, 1024)
+
+
 def resize_bilinear_signed(x: Array, size: tuple[int, int], align_corners: bool, half_pixel_centers: bool) -> Array:
-    """For int8 and int16: positions have ten bits after the point, and the result is rounded once."""
+    """For int8 and int16. The result is rounded once."""
     x = x.astype(np.int32 if x.dtype == np.int8 else np.int64)
     for axis in (2, 1):
-        length, count = x.shape[axis], size[axis - 1]
-        inputs, outputs = _spans(length, count, align_corners)
-        step = (1024 * inputs + outputs // 2) // outputs
-        centres = np.arange(count) * step + (step // 2 - 512) * half_pixel_centers
-        before, after = (centres >> 10).clip(0, length - 1), ((centres + 1023) >> 10).clip(0, length - 1)
-        weight = (centres - 1024 * before).clip(0, 1024).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+        before, after, weight = neighbours_in_1024ths(x.shape[axis], size[axis - 1], align_corners, half_pixel_centers)
+        weight = weight.astype(x.dtype).reshape(-1, *[1] * (3 - axis))
         x = x.take(before, axis) * (1024 - weight) + x.take(after, axis) * weight
     return rounding_shift_right(x, 20)

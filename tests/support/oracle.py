@@ -66,10 +66,8 @@ def assert_close(got, want, *, lsb=0, rtol=1e-5, atol=1e-6):
 
 
 def assert_gives(model, inputs, want, *, steps=1, **tolerances):
-    """Both tiers give `want`. The compiled one requantizes in floats, so a quantized output may be one step off."""
+    """Both tiers give `want`."""
     assert_close(run(model, inputs, "reference", steps), want, **tolerances)
-    if any(tensor.quantization for tensor in runtime.load(model).subgraphs[0].outputs):
-        tolerances["lsb"] = max(tolerances.get("lsb", 0), 1)
     assert_close(run(model, inputs, "compiled", steps), want, **tolerances)
 
 

@@ -25,7 +25,7 @@ def prepare_concatenation(node: Node) -> Kernel:
         parts = [first, *rest]
         context.reserve([sum([part.size for part in parts])], first.dtype)  # One tensor may be listed many times.
         for position in differing:
-            parts[position] = _rescaled(parts[position], sources[position], output)
+            parts[position] = rescaled_part(parts[position], sources[position], output)
         return np.concatenate(parts, axis) if first.ndim else np.stack(parts)
 
     return kernel
@@ -37,7 +37,7 @@ def _scaled_differently(source: Tensor, output: Tensor) -> bool:
     return (source.scale, source.zero_point) != (output.scale, output.zero_point)
 
 
-def _rescaled(x: Array, source: Tensor, output: Tensor) -> Array:
+def rescaled_part(x: Array, source: Tensor, output: Tensor) -> Array:
     """In float32 and in LiteRT's order of operations, which decides the ties."""
     factor = np.float32(source.scale) * (1 / np.float32(output.scale))
     steps = round_away(x.astype(np.float32) * factor - source.zero_point * factor)

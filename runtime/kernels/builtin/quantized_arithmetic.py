@@ -23,7 +23,7 @@ _NARROW = ("int8", "uint8", "int16")
 def prepare_add_or_sub(node: Node) -> Kernel:
     check_operands(node)
     combine = np.add if node.name == "ADD" else np.subtract
-    if shifts := _shifts_to_output_scale(node):
+    if shifts := shifts_to_output_scale(node):
         return binary_kernel(
             node, lambda a, b: combine(rounding_shift_right(a, shifts[0]), rounding_shift_right(b, shifts[1]))
         )
@@ -32,7 +32,7 @@ def prepare_add_or_sub(node: Node) -> Kernel:
     return binary_kernel(node, lambda a, b: finish(combine(first(a), second(b))))
 
 
-def _shifts_to_output_scale(node: Node) -> list[int]:
+def shifts_to_output_scale(node: Node) -> list[int]:
     """For int16 with scales that are powers of two, the right shift of each input; else nothing."""
     if node.output.type != "int16" or not node.options.get("pot_scale_int16"):
         return []

@@ -7,8 +7,15 @@ from runtime.graph import Array, Node, Shape
 from runtime.kernels.builtin.reductions import reduced_axes, reduced_count
 from runtime.kernels.fixed_point import quantize_multiplier, rescale, rescale_wide
 from runtime.kernels.operands import check_operands
-from runtime.kernels.quantization import integer_range
+from runtime.kernels.quantization import check_scales, integer_range
 from runtime.registry import QUANTIZED, Kernel, builtin
+
+
+def multiplier_of_mean(node: Node, divisor: int) -> tuple[int, int]:
+    """The division is folded into the multiplier, keeping as many of its bits as fit."""
+    multiplier, shift = map(int, quantize_multiplier(node.input(0).scale / node.output.scale))
+    bits = min(divisor.bit_length() - 1, 32, 31 + shift)
+    return (multiplier << bits) // divisor, shift - bits
 
 
 @builtin.prepared("SUM", types=QUANTIZED, versions=range(1, 3))
@@ -16,16 +23,14 @@ from runtime.registry import QUANTIZED, Kernel, builtin
 def prepare_sum_or_mean(node: Node) -> Kernel:
     check_operands(node, indices=[1])
     zero_point = node.input(0).zero_point
-    multiplier, shift = map(int, quantize_multiplier(node.input(0).scale / node.output.scale))
+    check_scales(node.input(0), node.output)
 
     def kernel(x: Array, axes: Array, *, context: Context) -> Array:
         along = reduced_axes(x, axes, context)
         count = reduced_count(x, along)
         total = np.add.reduce(x, along, np.int64) - zero_point * count
-        # The division is folded into the multiplier, keeping as many of its bits as fit.
         divisor = max(count, 1) if node.name == "MEAN" else 1
-        bits = min(divisor.bit_length() - 1, 32, 31 + shift)
-        return _stored(rescale(total, (multiplier << bits) // divisor, shift - bits), along, node)
+        return _stored(rescale(total, *multiplier_of_mean(node, divisor)), along, node)
 
     return kernel
 

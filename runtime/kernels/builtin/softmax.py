@@ -15,7 +15,7 @@ from runtime.registry import FLOATS, Kernel, builtin
 
 _BYTES = frozenset({"qint8", "quint8"})
 #: Integer bits, out of 31, of a value's distance below its row's maximum, and of the sum of a row's exponentials.
-_DISTANCE_BITS, _SUM_BITS = 5, 12
+_DISTANCE_BITS, SUM_BITS = 5, 12
 
 
 def _below_maximum(x: Array) -> Array:
@@ -41,7 +41,7 @@ def log_softmax(x: Array) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _byte_tables(scale: float) -> tuple[Array, Array]:
+def byte_tables(scale: float) -> tuple[Array, Array]:
     """For each distance below the maximum, 0 to 255 steps: minus that distance in fixed point, and its exponential.
 
     Beyond the range of the fixed-point numbers, the first is the lowest of them and the second is 0.
@@ -55,7 +55,7 @@ def _byte_tables(scale: float) -> tuple[Array, Array]:
 
 
 def _row_sums(powers: Array) -> Array:
-    sums: Array = fixed_point.rounding_shift_right(powers, _SUM_BITS).sum(-1, keepdims=True)
+    sums: Array = fixed_point.rounding_shift_right(powers, SUM_BITS).sum(-1, keepdims=True)
     return sums.clip(1, 2**31 - 1)
 
 
@@ -79,8 +79,8 @@ def softmax_8_bit(node: Node) -> Kernel:
     (low, high), bits = integer_range(output), 8 * output.dtype.itemsize
 
     def run(x: Array) -> Array:
-        powers = _byte_tables(scale)[1].take(-_below_maximum(x.astype(np.int16)))
-        inverse, shift = fixed_point.reciprocal(_row_sums(powers), _SUM_BITS)
+        powers = byte_tables(scale)[1].take(-_below_maximum(x.astype(np.int16)))
+        inverse, shift = fixed_point.reciprocal(_row_sums(powers), SUM_BITS)
         shares = fixed_point.rounding_shift_right(
             fixed_point.doubling_high_multiply(powers, inverse), shift + 31 - bits
         )
@@ -94,20 +94,29 @@ def _int16_tables() -> tuple[Array, Array]:
     return sample_function(np.exp, -10, 0, 2), sample_function(lambda x: 1 / (1 + x), 0, 1, 2)
 
 
+def int16_powers(node: Node, below_maximum: Array) -> Array:
+    scale = float(np.float32(node.options["beta"] * node.input(0).scale))
+    exponents = fixed_point.rescale(below_maximum, *fixed_point.quantize_multiplier(scale / (10 / 65535)))
+    return interpolate(_int16_tables()[0], (exponents + 32767).clip(-32768, 32767))
+
+
+def int16_reciprocal(fraction: Array) -> Array:
+    """Of a number from 1 to 2, given as an int16 that spans that range."""
+    return interpolate(_int16_tables()[1], fraction)
+
+
 @builtin.prepared("SOFTMAX", types={"qint16"}, versions=range(1, 5))
 def softmax_16_bit(node: Node) -> Kernel:
     check_fixed_range(node.output, "int16", 1 / 32768, 0)
-    scale = float(np.float32(_check_beta(node) * node.input(0).scale))
-    multiplier, shift = fixed_point.quantize_multiplier(scale / (10 / 65535))
+    check_scales(node.input(0))
+    _check_beta(node)
 
     def run(x: Array) -> Array:
-        exp_table, reciprocal_table = _int16_tables()
-        exponents = fixed_point.rescale(_below_maximum(x.astype(np.int32)), multiplier, shift)
-        powers = interpolate(exp_table, (exponents + 32767).clip(-32768, 32767))
+        powers = int16_powers(node, _below_maximum(x.astype(np.int32)))
         sums = powers.sum(-1, keepdims=True).clip(1, 2**31 - 1)
         headroom = fixed_point.leading_zeros(sums)
         mantissa = ((sums << (headroom - 1)) + (1 << 13)) >> 14  # From 1 to 2, with 16 bits after the point.
-        inverse = interpolate(reciprocal_table, (mantissa - (3 << 15)).clip(-32768, 32767))
+        inverse = int16_reciprocal((mantissa - (3 << 15)).clip(-32768, 32767))
         return fixed_point.rounding_shift_right(powers * inverse, 31 - headroom).clip(0, 32767)
 
     return run
@@ -122,9 +131,9 @@ def log_softmax_8_bit(node: Node) -> Kernel:
     scale = x.scale
 
     def run(x: Array) -> Array:
-        exponents, powers = _byte_tables(scale)
+        exponents, powers = byte_tables(scale)
         distances = -_below_maximum(x.astype(np.int16))
-        log_sums = fixed_point.logarithm(_row_sums(powers.take(distances)), _SUM_BITS, _DISTANCE_BITS)
+        log_sums = fixed_point.logarithm(_row_sums(powers.take(distances)), SUM_BITS, _DISTANCE_BITS)
         sixteenths = fixed_point.rounding_shift_right(exponents.take(distances) - log_sums, 31 - _DISTANCE_BITS - 4)
         return (sixteenths + high).clip(low, high)
 

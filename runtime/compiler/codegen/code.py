@@ -1,0 +1,167 @@
+"""A small builder of LLVM functions, as text."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime.compiler.target import Target
+
+
+class Value(NamedTuple):
+    """A register or a constant. One lane is a scalar."""
+
+    name: str
+    element: str
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.element, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def element_type(dtype: np.dtype[Any]) -> str:
+    return {"f": "float", "b": "i1"}.get(dtype.kind) or f"i{8 * dtype.itemsize}"
+
+
+def number(value: float, element: str = "i64", lanes: int = 1) -> Value:
+    text = f"0x{struct.pack('>d', value).hex()}" if element == "float" else str(int(value))
+    return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes)
+
+
+@dataclass
+class Loop:
+    """Inside the loop, set `carry` to the values for the next round. After it, `carry` holds the last ones."""
+
+    index: Value
+    carry: list[Value]
+
+
+class Code:
+    """The body of one function. An instruction that repeats an earlier one within reach is not emitted again."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.lines = ["entry:"]
+        self._block = "entry"
+        self._known: dict[str, Value] = {}
+
+    def emit(self, instruction: str, element: str, lanes: int = 1) -> Value:
+        if (value := self._known.get(instruction)) is None:
+            value = self._known[instruction] = Value(f"%v{len(self.lines)}", element, lanes)
+            self.lines.append(f"{value.name} = {instruction}")
+        return value
+
+    def binary(self, instruction: str, a: Value, b: Value | float) -> Value:
+        b = b if isinstance(b, Value) else number(b, a.element, a.lanes)
+        return self.emit(f"{instruction} {a}, {b.name}", "i1" if "cmp" in instruction else a.element, a.lanes)
+
+    def call(self, intrinsic: str, *arguments: Value, like: Value | None = None) -> Value:
+        """LLVM declares an intrinsic by itself, for the types that it is called with."""
+        like = like or arguments[0]
+        return self.emit(f"call {like.type} @llvm.{intrinsic}({', '.join(map(str, arguments))})", *like[1:])
+
+    def convert(self, instruction: str, value: Value, element: str, lanes: int = 0) -> Value:
+        wanted = vector_type(element, lanes or value.lanes)
+        if wanted == value.type:
+            return value
+        return self.emit(f"{instruction} {value} to {wanted}", element, lanes or value.lanes)
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.emit(f"select {condition}, {a}, {b}", a.element, a.lanes)
+
+    def shuffle(self, a: Value, lanes: Sequence[int], b: Value | None = None) -> Value:
+        """Pick lanes of `a` followed by `b`."""
+        if len(lanes) == 1:
+            source = b if b and lanes[0] >= a.lanes else a
+            return (
+                source if a.lanes == 1 else self.emit(f"extractelement {source}, i32 {lanes[0] % a.lanes}", a.element)
+            )
+        if list(lanes) == list(range(a.lanes)):
+            return a
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.emit(f"shufflevector {a}, {b or f'{a.type} poison'}, {mask}", a.element, len(lanes))
+
+    def vector(self, scalars: Sequence[Value], lanes: int) -> Value:
+        """Lanes beyond the scalars are zero."""
+        result = Value("zeroinitializer", scalars[0].element, lanes)
+        for lane, scalar in enumerate(scalars):
+            result = self.emit(f"insertelement {result}, {scalar}, i32 {lane}", scalar.element, lanes)
+        return result
+
+    def broadcast(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        if not value.name.startswith("%"):
+            return Value(f"splat ({value})", value.element, lanes)
+        return self.shuffle(self.vector([value], lanes), [0] * lanes)
+
+    def first_lanes(self, count: int, lanes: int) -> Value:
+        """A mask."""
+        flags = ", ".join(f"i1 {int(lane < count)}" for lane in range(lanes))
+        return Value(f"<{flags}>" if lanes > 1 else "1", "i1", lanes)
+
+    def offset(self, pointer: Value, distance: Value | int) -> Value:
+        if distance == 0:
+            return pointer
+        distance = number(distance) if isinstance(distance, int) else distance
+        return self.emit(f"getelementptr i8, {pointer}, {distance}", "ptr", distance.lanes)
+
+    def load(self, pointer: Value, element: str, lanes: int = 1) -> Value:
+        return self.emit(f"load {vector_type(element, lanes)}, {pointer}, align 1", element, lanes)
+
+    def store(self, pointer: Value, value: Value) -> None:
+        self.lines.append(f"store {value}, {pointer}, align 1")
+
+    def prefetch(self, pointer: Value) -> None:
+        """Ask for a line to be brought to the second-level cache. Any address will do."""
+        self.lines.append(f"call void @llvm.prefetch({pointer}, i32 0, i32 2, i32 1)")
+
+    @contextmanager
+    def loop(self, end: Value | int, carry: Sequence[Value] = (), begin: Value | int = 0) -> Iterator[Loop]:
+        """Count from `begin` to `end`, which is greater."""
+        if (begin, end) == (0, 1):
+            yield Loop(number(0), list(carry))
+            return
+        first, last = (number(bound) if isinstance(bound, int) else bound for bound in (begin, end))
+        label, before, known = f"b{len(self.lines)}", self._block, self._known.copy()
+        self.lines += [f"br label %{label}", f"{label}:", ""]
+        self._block, header = label, len(self.lines) - 1
+        starts = [first, *carry]
+        phis = [Value(f"%{label}.{n}", *value[1:]) for n, value in enumerate(starts)]
+        loop = Loop(phis[0], phis[1:])
+        yield loop
+        following = self.binary("add", loop.index, 1)
+        self.lines[header] = "\n".join(
+            f"{phi.name} = phi {phi.type} [{start.name}, %{before}], [{step.name}, %{self._block}]"
+            for phi, start, step in zip(phis, starts, [following, *loop.carry], strict=True)
+        )
+        done = self.binary("icmp eq", following, last)
+        self.lines += [f"br {done}, label %{label}.end, label %{label}", f"{label}.end:"]
+        self._block, self._known = f"{label}.end", known
+
+    @contextmanager
+    def when(self, condition: Value, carry: Sequence[Value]) -> Iterator[Loop]:
+        """A loop of one round or none."""
+        label, before, known = f"b{len(self.lines)}", self._block, self._known.copy()
+        self.lines += [f"br {condition}, label %{label}, label %{label}.end", f"{label}:"]
+        self._block = label
+        carry = list(carry)
+        branch = Loop(number(0), carry.copy())
+        yield branch
+        self.lines += [f"br label %{label}.end", f"{label}.end:"]
+        taken, self._block, self._known = self._block, f"{label}.end", known
+        branch.carry = [
+            self.emit(f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{taken}]", *old[1:])
+            for old, new in zip(carry, branch.carry, strict=True)
+        ]

@@ -1,0 +1,109 @@
+"""Where a kernel's views point, as its loops advance."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+from runtime.compiler.codegen.code import Code, Value, number
+from runtime.compiler.ir.kernels import Kernel
+from runtime.compiler.ir.views import Buffer, View
+from runtime.graph import Shape
+
+#: Steps along some axes, from where the cursor stands.
+Point: TypeAlias = dict[int, int]
+
+#: Threads divide the outermost loops between them, taken as one loop of at least this many rounds if possible.
+_SHARED_ROUNDS = 24
+
+
+class Axis(NamedTuple):
+    """A loop over one axis in tiles. The last tile moves back to fit, so it repeats some work and needs no own code."""
+
+    number: int
+    size: int
+    tile: int = 1
+
+    @property
+    def rounds(self) -> int:
+        return -(-self.size // self.tile)
+
+
+def shared_loops(axes: Sequence[Axis]) -> list[Axis]:
+    count = next((n for n in range(len(axes)) if total_rounds(axes[:n]) >= _SHARED_ROUNDS), len(axes))
+    return list(axes[:count])
+
+
+def total_rounds(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.rounds for axis in axes)
+
+
+def arguments(kernel: Kernel) -> dict[Buffer, int]:
+    """A kernel's function takes one address per buffer: that of the element at this offset."""
+    first: dict[Buffer, int] = {}
+    for view in kernel.views:
+        first.setdefault(view.buffer, view.offset)
+    return first
+
+
+@dataclass(frozen=True)
+class Cursor:
+    code: Code
+    origins: dict[Buffer, int]
+    pointers: dict[tuple[Buffer, Shape], Value]
+    #: Packed weights, which have a stride per tile and not per element.
+    packed: Buffer | None = None
+
+    @staticmethod
+    def start(code: Code, kernel: Kernel, packed: Buffer | None = None) -> "Cursor":
+        origins = arguments(kernel)
+        table = Value("%arguments", "ptr")
+        bases = {buffer: code.load(code.offset(table, 8 * n), "ptr") for n, buffer in enumerate(origins)}
+        return Cursor(code, origins, {(v.buffer, v.strides): bases[v.buffer] for v in kernel.views}, packed)
+
+    def address(self, view: View, point: Point, further: int = 0) -> Value:
+        elements = view.offset - self.origins[view.buffer] + further
+        for axis, steps in point.items():
+            elements += steps * view.strides[axis] if axis < len(view.strides) else 0
+        return self.code.offset(self.pointers[view.buffer, view.strides], elements * view.dtype.itemsize)
+
+    def moved(self, axis: Axis, index: Value) -> "Cursor":
+        """At the start of tile number `index`."""
+        if index == number(0):
+            return self
+        code, pointers = self.code, self.pointers.copy()
+        start = code.binary("mul", index, axis.tile) if axis.tile > 1 else index
+        if axis.size % axis.tile:
+            start = code.call("umin", start, number(axis.size - axis.tile))
+        for (buffer, strides), pointer in self.pointers.items():
+            if axis.number < len(strides) and (stride := strides[axis.number] * buffer.dtype.itemsize):
+                distance = code.binary("mul", index if buffer is self.packed else start, stride)
+                pointers[buffer, strides] = code.offset(pointer, distance)
+        return replace(self, pointers=pointers)
+
+    @contextmanager
+    def tiles(self, axes: Sequence[Axis]) -> Iterator["Cursor"]:
+        """Loop over this thread's share of the tiles."""
+        code, cursor, shared = self.code, self, shared_loops(axes)
+        with ExitStack() as loops:
+            rest = loops.enter_context(code.loop(Value("%end", "i64"), begin=Value("%begin", "i64"))).index
+            moving = [axis for axis in shared if axis.rounds > 1]
+            for axis in reversed(moving):
+                cursor = cursor.moved(axis, rest if axis is moving[0] else code.binary("urem", rest, axis.rounds))
+                rest = code.binary("udiv", rest, axis.rounds)
+            for axis in axes[len(shared) :]:
+                cursor = cursor.moved(axis, loops.enter_context(code.loop(axis.rounds)).index)
+            yield cursor
+
+    @contextmanager
+    def accumulating(self, axes: Sequence[Axis], totals: list[Value]) -> Iterator["Cursor"]:
+        """Loop over whole tiles. The body updates the list `totals` in place."""
+        if not axes:
+            yield self
+            return
+        with self.code.loop(axes[0].rounds, totals) as loop:
+            totals[:] = loop.carry
+            with self.moved(axes[0], loop.index).accumulating(axes[1:], totals) as cursor:
+                yield cursor
+            loop.carry = totals.copy()

@@ -1,0 +1,89 @@
+"""The few places where instruction sets differ: integer dot products, packing and table look-ups."""
+
+from collections.abc import Sequence
+
+from runtime.compiler.codegen.code import Code, Value
+
+
+def _as(code: Code, value: Value, element: str) -> Value:
+    return code.convert("bitcast", value, element, value.lanes * int(value.element[1:]) // int(element[1:]))
+
+
+def dot_bytes(code: Code, total: Value, activations: Value, weights: Value) -> Value:
+    """Add, in each 32-bit lane, the products of four unsigned bytes (less the target's offset) and four signed ones."""
+    if code.target.has_vnni:
+        operands = _as(code, activations, "i8"), _as(code, weights, "i8")
+        return code.call(f"x86.avx512.vpdpbusd.{32 * total.lanes}", total, *operands)
+    signed = code.binary("xor", _as(code, activations, "i8"), -128)
+    return code.call("aarch64.neon.sdot", total, signed, _as(code, weights, "i8"))
+
+
+def dot_halves(code: Code, total: Value, a: Value, b: Value) -> Value:
+    """Add, in each 32-bit lane, the products of two pairs of signed 16-bit values."""
+    if "avx2" not in code.target.features or total.lanes < 4:
+        high = code.binary("mul", code.binary("ashr", a, 16), code.binary("ashr", b, 16))
+        return code.binary("add", multiply_low_halves(code, total, a, b), high)
+    operands = _as(code, a, "i16"), _as(code, b, "i16")
+    if code.target.has_vnni:
+        return code.call(f"x86.avx512.vpdpwssd.{32 * total.lanes}", total, *operands)
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
+    return code.binary("add", total, code.call(f"x86.{name}", *operands, like=total))
+
+
+def multiply_low_halves(code: Code, total: Value, a: Value, b: Value) -> Value:
+    """Add the product of each lane's low 16 bits, as signed values. The high bits of `b` are zero."""
+    if "avx2" in code.target.features and total.lanes >= 4:
+        return dot_halves(code, total, a, b)
+    a, b = (code.convert("sext", code.convert("trunc", x, "i16"), "i32") for x in (a, b))
+    return code.binary("add", total, code.binary("mul", a, b))
+
+
+def multiply_shift(code: Code, a: Value, b: Value, addend: Value, count: int) -> Value:
+    """The low 32 bits of (a * b + addend) >> count, for int32 factors and an int64 addend."""
+    lanes = a.lanes
+    if "avx2" not in code.target.features or lanes < 4:
+        product = code.binary("mul", code.convert("sext", a, "i64"), code.convert("sext", b, "i64"))
+        return code.convert("trunc", code.binary("ashr", code.binary("add", product, addend), count), "i32")
+
+    def widened(x: Value, parity: int) -> Value:
+        """x86 multiplies the even lanes where they are."""
+        pairs = _as(code, x, "i64")
+        return code.binary("ashr", pairs if parity else code.binary("shl", pairs, 32), 32)
+
+    halves = []
+    for parity in (0, 1):
+        product = code.binary("mul", widened(a, parity), widened(b, parity))
+        total = code.binary("add", product, code.shuffle(addend, range(parity, lanes, 2)))
+        halves.append(_as(code, code.binary("shl", total, 32 - count) if count < 32 else total, "i32"))
+    return code.shuffle(halves[0], [(lane | 1) + lanes * (lane % 2) for lane in range(lanes)], halves[1])
+
+
+def can_pack_bytes(code: Code, lanes: int) -> bool:
+    return "avx2" in code.target.features and lanes == code.target.lanes
+
+
+def pack_bytes(code: Code, parts: Sequence[Value]) -> Value:
+    """Saturate up to four full vectors of int32 to one of unsigned bytes."""
+    lanes = parts[0].lanes
+    family, suffix = ("avx512", ".512") if lanes == 16 else ("avx2", "")
+    a, b, c, d = [*parts, *parts, *parts, *parts][:4]
+    halves = [
+        code.call(f"x86.{family}.packssdw{suffix}", *pair, like=Value("", "i16", 2 * lanes))
+        for pair in ((a, b), (c, d))
+    ]
+    packed = code.call(f"x86.{family}.packuswb{suffix}", *halves, like=Value("", "i8", 4 * lanes))
+    # These instructions work within 128-bit blocks, which leaves the parts interleaved.
+    order = [4 * block + part for part in range(4) for block in range(lanes // 4)]
+    return _as(code, code.shuffle(_as(code, packed, "i32"), order), "i8")
+
+
+def can_look_up_bytes(code: Code) -> bool:
+    return "avx512vbmi" in code.target.features
+
+
+def look_up_bytes(code: Code, table: Value, index: Value) -> Value:
+    """Index a table of 256 bytes, which fits in four registers."""
+    wide = code.shuffle(index, [lane % index.lanes for lane in range(64)])
+    quarters = [code.load(code.offset(table, start), "i8", 64) for start in range(0, 256, 64)]
+    low, high = (code.call("x86.avx512.vpermi2var.qi.512", quarters[n], wide, quarters[n + 1]) for n in (0, 2))
+    return code.shuffle(code.select(code.binary("icmp slt", wide, 0), high, low), range(index.lanes))

@@ -1,0 +1,142 @@
+"""Evaluates expressions on one vector's worth of neighbouring points."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runtime.compiler.codegen import instructions
+from runtime.compiler.codegen.code import Value, element_type, number
+from runtime.compiler.codegen.cursor import Cursor, Point
+from runtime.compiler.codegen.operations import operate, round_to_int32
+from runtime.compiler.ir.expressions import BOOL, U8, Expr, walk
+from runtime.compiler.ir.kernels import Kernel
+from runtime.compiler.ir.views import View
+
+#: Up to this stride, loading everything and shuffling beats loading single elements.
+MAX_SHUFFLED_STRIDE = 4
+
+
+def vector_width(count: int) -> int:
+    return 1 if count == 1 else max(4, 1 << (count - 1).bit_length())
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`count` points along `axis`, from `point`, in a vector of `width` lanes. The lanes beyond hold anything."""
+
+    point: Point
+    axis: int
+    count: int
+    width: int
+
+    def shifted(self, steps: Point) -> "Lanes":
+        point = {axis: self.point.get(axis, 0) + steps.get(axis, 0) for axis in self.point | steps}
+        return Lanes(point, self.axis, self.count, self.width)
+
+
+def vectors(axis: int, count: int, width: int) -> list[Lanes]:
+    """Cover `count` points along an axis."""
+    return [Lanes({axis: start}, axis, min(width, count - start), width) for start in range(0, count, width)]
+
+
+def evaluate(cursor: Cursor, roots: Sequence[Expr], lanes: Lanes, core: Value | None = None) -> list[Value]:
+    """A value that is the same in all lanes stays a scalar."""
+    values: dict[Expr, Value] = {}
+    for node in walk(roots):
+        args = [values[operand] for operand in node.args]
+        if isinstance(node, View):
+            address = cursor.address(node, lanes.point)
+            values[node] = address if node.reach else _load(cursor, node, address, lanes)
+        elif node.op == "literal":
+            values[node] = number(node.value, element_type(node.dtype))
+        elif node.op == "core":
+            assert core
+            values[node] = core
+        elif node.op in _INDIRECT:
+            values[node] = _INDIRECT[node.op](cursor, node, *args, lanes)
+        else:
+            values[node] = operate(cursor.code, node.op, args, node.args[-1].dtype, node.dtype)
+    return [values[root] for root in roots]
+
+
+def finish_row(cursor: Cursor, kernel: Kernel, row: Sequence[Lanes], cores: Sequence[Value | None]) -> None:
+    """Compute and store the kernel's values for neighbouring vectors."""
+    code, value, target = cursor.code, kernel.values[0], kernel.targets[0]
+    saturates = len(kernel.values) == 1 and value.op == "saturate" and value.dtype == U8
+    if (
+        saturates
+        and len(row) > 1
+        and target.strides[row[0].axis] == 1
+        and instructions.can_pack_bytes(code, row[0].width)
+    ):
+        for start in range(0, len(row), 4):
+            group = row[start : start + 4]
+            reals = [evaluate(cursor, value.args, *pair)[0] for pair in zip(group, cores[start:], strict=False)]
+            rounded = [round_to_int32(code, code.broadcast(real, row[0].width)) for real in reals]
+            packed = code.shuffle(instructions.pack_bytes(code, rounded), range(sum(lanes.count for lanes in group)))
+            code.store(cursor.address(target, group[0].point), packed)
+        return
+    for lanes, core in zip(row, cores, strict=True):
+        for target, result in zip(kernel.targets, evaluate(cursor, kernel.values, lanes, core), strict=True):
+            _store(cursor, target, code.broadcast(result, lanes.width), lanes)
+
+
+def _stored_type(view: View) -> str:
+    return "i8" if view.dtype == BOOL else element_type(view.dtype)
+
+
+def _from_memory(cursor: Cursor, view: View, value: Value) -> Value:
+    return cursor.code.binary("icmp ne", value, 0) if view.dtype == BOOL else value
+
+
+def _load(cursor: Cursor, view: View, address: Value, lanes: Lanes) -> Value:
+    code, element, size = cursor.code, _stored_type(view), view.dtype.itemsize
+    stride = view.strides[lanes.axis] if lanes.count > 1 else 0
+    if stride in (0, 1):
+        value = code.load(address, element, lanes.width if stride else 1)
+    elif abs(stride) <= MAX_SHUFFLED_STRIDE:
+        lowest = min(0, stride * (lanes.count - 1))
+        block = code.load(code.offset(address, lowest * size), element, lanes.width * abs(stride))
+        value = code.shuffle(block, [max(lane * stride - lowest, 0) for lane in range(lanes.width)])
+    else:
+        scalars = [code.load(code.offset(address, lane * stride * size), element) for lane in range(lanes.count)]
+        value = code.vector(scalars, lanes.width)
+    return _from_memory(cursor, view, value)
+
+
+def _store(cursor: Cursor, view: View, value: Value, lanes: Lanes) -> None:
+    code, stride = cursor.code, view.strides[lanes.axis]
+    value = code.convert("zext", value, _stored_type(view))
+    if stride == 1:
+        code.store(cursor.address(view, lanes.point), code.shuffle(value, range(lanes.count)))
+    else:
+        for lane in range(lanes.count):
+            code.store(cursor.address(view, lanes.point, lane * stride), code.shuffle(value, [lane]))
+
+
+def _gather(cursor: Cursor, node: Expr, address: Value, index: Value, lanes: Lanes) -> Value:
+    code, base = cursor.code, node.args[0]
+    assert isinstance(base, View)
+    size, stride = base.dtype.itemsize, base.strides[lanes.axis]
+    if index.element == "i8" and index.lanes > 1 and (size, stride) == (1, 0) and instructions.can_look_up_bytes(code):
+        return _from_memory(cursor, base, instructions.look_up_bytes(code, address, index))
+
+    def locate(lane: int) -> Value:
+        offset = code.convert("zext", code.shuffle(index, [lane]), "i64")
+        return code.offset(code.offset(address, code.binary("mul", offset, size)), lane * stride * size)
+
+    if index.lanes == 1:
+        return _load(cursor, base, locate(0), lanes)
+    scalars = [code.load(locate(lane), _stored_type(base)) for lane in range(lanes.count)]
+    return _from_memory(cursor, base, code.vector(scalars, lanes.width))
+
+
+def _checked(cursor: Cursor, node: Expr, index: Value, fault: Value, lanes: Lanes) -> Value:
+    code = cursor.code
+    bad = code.binary("icmp uge", index, node.value)
+    counted = code.binary("and", bad, code.first_lanes(lanes.count, index.lanes))
+    any_bad = code.binary("icmp ne", code.convert("bitcast", counted, f"i{index.lanes}", 1), 0)
+    code.store(code.select(any_bad, fault, code.offset(fault, 4)), number(1, "i32"))
+    return code.select(bad, number(0, *index[1:]), index)
+
+
+_INDIRECT = {"gather": _gather, "checked": _checked}

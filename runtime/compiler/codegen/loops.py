@@ -1,0 +1,196 @@
+"""The general kernel: any element-wise expression, with or without a reduction."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from runtime.compiler.codegen.code import Code, Value, element_type, number
+from runtime.compiler.codegen.cursor import Axis, Cursor, Point
+from runtime.compiler.codegen.instructions import dot_bytes, multiply_low_halves
+from runtime.compiler.codegen.lanes import MAX_SHUFFLED_STRIDE, Lanes, evaluate, finish_row, vector_width, vectors
+from runtime.compiler.codegen.operations import operate
+from runtime.compiler.ir.expressions import F32, walk
+from runtime.compiler.ir.kernels import Core, Kernel
+from runtime.compiler.ir.views import View, reshaped
+from runtime.compiler.target import Target
+
+#: Independent totals, enough to hide the latency of the arithmetic.
+_TOTALS = 8
+#: Windows of up to this many taps are unrolled, so that neighbouring points share their loads.
+_UNROLLED_TAPS = 9
+
+
+def _cost(kernel: Kernel, axis: int, lanes: int) -> float:
+    """Instructions per point, roughly, with vectors along an axis of the shape or of the extent."""
+    size, rank = (kernel.shape + kernel.extent)[axis], len(kernel.shape)
+    filled, taps = size / -(-size // lanes), math.prod(kernel.extent)
+
+    def moves(view: View) -> float:
+        stride = abs(view.strides[axis]) if axis < view.rank else 0
+        whole = stride <= 1 or (stride <= MAX_SHUFFLED_STRIDE and view not in kernel.targets)
+        return (2 * stride or 1 if whole else 2 * filled) * (taps if view.rank > rank else 1)
+
+    folding = 3 if axis >= rank else 0
+    return (sum(map(moves, kernel.views)) + len(kernel.nodes)) / filled + folding
+
+
+def _widened(kernel: Kernel, lanes: int) -> Kernel:
+    """With a short last axis merged with part of the one before it, by repeating the constants that are in the way."""
+    if len(kernel.shape) < 2 or kernel.shape[-1] % lanes == 0 or kernel.shape[-1] > 4 * lanes:
+        return kernel
+    *outer, rows, size = kernel.shape
+    factors = [n for n in range(2, min(rows, 64) + 1) if rows % n == 0]
+    if not factors:
+        return kernel
+    factor = min(factors, key=lambda n: -(-n * size // lanes) / n)
+    shape, rank = (*outer, rows // factor, factor * size), len(kernel.shape)
+    wider: dict[View, View] = {}
+    for view in sorted(kernel.views, key=lambda view: view.buffer.data is not None):
+        if (merged := reshaped(view, shape, rank)) is None:
+            return kernel
+        wider[view] = merged
+    return kernel.with_views(shape, wider.__getitem__).coalesced()
+
+
+def sums_across_lanes(kernel: Kernel, target: Target) -> bool:
+    """Whether vectors should run along the reduction. That decides the order of a sum, and so its rounding."""
+    kernel = kernel.coalesced()
+    if kernel.core is None or kernel.core.operands[0].op == "dot4":
+        return False
+    along_points = _widened(kernel, target.lanes)
+    best = min(_cost(along_points, axis, target.lanes) for axis in range(len(along_points.shape)))
+    return _cost(kernel, len(kernel.shape + kernel.extent) - 1, target.lanes) < best
+
+
+@dataclass(frozen=True)
+class Loops:
+    """A tile is `rows` by `columns` points of the last two axes. Vectors run along the last, or `across` the extent."""
+
+    kernel: Kernel
+    rows: int
+    columns: int
+    across: bool
+
+    @staticmethod
+    def plan(kernel: Kernel, target: Target, across: bool) -> "Loops":
+        kernel, lanes = kernel.coalesced(), target.lanes
+        if across:
+            assert kernel.core
+            most = lanes if len(walk(kernel.core.operands)) <= 8 else 4
+            return Loops(kernel, 1, min(1 << (kernel.shape[-1].bit_length() - 1), most, target.registers // 2), True)
+        kernel = _widened(kernel, lanes)
+        axes = range(len(kernel.shape))
+        inner = min(reversed(axes), key=lambda axis: _cost(kernel, axis, lanes))
+        kernel = kernel.transposed([*(axis for axis in axes if axis != inner), inner])
+        if len(kernel.shape) == 1:
+            kernel = kernel.with_views((1, *kernel.shape), lambda view: view.expand(0))
+        height, width = kernel.shape[-2:]
+        count = -(-width // lanes)
+        if kernel.core and height > 1:
+            columns = 2 if kernel.targets[0].dtype.itemsize == 1 and count % 2 == 0 else 1
+            rows = _even_tile(height, min(_TOTALS, target.registers // 2 // columns))
+        else:
+            small = len(kernel.nodes) <= 24 and all(
+                abs(view.strides[len(kernel.shape) - 1]) <= 1 for view in kernel.views
+            )
+            rows, columns = 1, _even_tile(count, 4 if small else 1)
+        return Loops(kernel, rows, min(columns * lanes, width), False)
+
+    @property
+    def axes(self) -> list[Axis]:
+        shape = self.kernel.shape
+        tiles = [*[1] * len(shape), self.rows, self.columns][-len(shape) :]
+        return [Axis(*axis) for axis in zip(range(len(shape)), shape, tiles, strict=True)]
+
+    @property
+    def choices(self) -> tuple[object, ...]:
+        return self.rows, self.columns, self.across
+
+    def emit(self, code: Code) -> None:
+        kernel, last = self.kernel, len(self.kernel.shape) - 1
+        row = vectors(last, self.columns, min(vector_width(self.columns), code.target.lanes))
+        tile = [[lanes.shifted({last - 1: n} if n else {}) for lanes in row] for n in range(self.rows)]
+        with Cursor.start(code, kernel).tiles(self.axes) as cursor:
+            totals: list[Value | None] = [None] * (self.rows * len(row))
+            if kernel.core and self.across:
+                totals = [self._reduce_across(cursor, kernel.core, row[0])]
+            elif kernel.core:
+                totals = [*self._reduce_along(cursor, kernel.core, [lanes for line in tile for lanes in line])]
+            for n, line in enumerate(tile):
+                finish_row(cursor, kernel, line, totals[n * len(row) :][: len(row)])
+
+    def _reduce_along(self, cursor: Cursor, core: Core, tile: list[Lanes]) -> list[Value]:
+        """Each lane keeps the total of its own point."""
+        axes = [Axis(len(self.kernel.shape) + n, size) for n, size in enumerate(core.extent)]
+        looped = next(n for n in range(len(axes) + 1) if math.prod(core.extent[n:]) <= _UNROLLED_TAPS)
+        taps: list[Point] = [
+            {axis.number: step for axis, step in zip(axes[looped:], steps, strict=True)}
+            for steps in itertools.product(*map(range, core.extent[looped:]))
+        ]
+        totals = [_identity(core, lanes.width) for lanes in tile]
+        with cursor.accumulating(axes[:looped], totals) as inner:
+            # A row of taps at a time, point by point: few values are live at once.
+            for _, line in itertools.groupby(taps, key=lambda tap: list(tap.values())[:-1]):
+                for (n, lanes), tap in itertools.product(enumerate(tile), list(line)):
+                    totals[n] = _accumulate(inner, core, totals[n], lanes.shifted(tap))
+        return totals
+
+    def _reduce_across(self, cursor: Cursor, core: Core, results: Lanes) -> Value:
+        """Each point has a vector of partial totals. Folding them in pairs leaves one vector of results."""
+        code, rank = cursor.code, len(self.kernel.shape)
+        *outer, last = [Axis(rank + n, size) for n, size in enumerate(core.extent)]
+        width = min(vector_width(last.size), code.target.lanes)
+        totals = [_identity(core, width)] * self.columns
+
+        def add(at: Cursor, lanes: Lanes) -> None:
+            for n, total in enumerate(totals):
+                added = _accumulate(at, core, total, lanes.shifted({rank - 1: n}))
+                totals[n] = (
+                    added if lanes.count == width else code.select(code.first_lanes(lanes.count, width), added, total)
+                )
+
+        with cursor.accumulating(outer, totals) as middle:
+            filled = last.size - last.size % width
+            if filled:
+                with middle.accumulating([Axis(last.number, filled, width)], totals) as inner:
+                    add(inner, Lanes({}, last.number, width, width))
+            if filled < last.size:
+                add(middle, Lanes({last.number: filled}, last.number, last.size - filled, width))
+        dtype = core.operands[0].dtype
+        for _ in range(width.bit_length() - 1):
+            pairs = zip(totals[::2], totals[1::2], strict=True) if len(totals) > 1 else [(totals[0], None)]
+            totals = [operate(code, core.op, _evens_and_odds(code, *pair), dtype, dtype) for pair in pairs]
+        while len(totals) > 1:
+            pairs = zip(totals[::2], totals[1::2], strict=True)
+            totals = [
+                code.shuffle(a, range(2 * a.lanes), b) if a.lanes > 1 else code.vector([a, b or a], 2) for a, b in pairs
+            ]
+        return code.shuffle(totals[0], [lane % self.columns for lane in range(results.width)])
+
+
+def _even_tile(size: int, most: int) -> int:
+    """A large tile, of at most `most`, that covers `size` with little overlap."""
+    return min(range(min(size, most), 0, -1), key=lambda tile: -(-size // tile) * (tile + 1))
+
+
+def _evens_and_odds(code: Code, a: Value, b: Value | None) -> list[Value]:
+    return [code.shuffle(a, range(first, a.lanes * (2 if b else 1), 2), b) for first in (0, 1)]
+
+
+def _identity(core: Core, lanes: int) -> Value:
+    dtype = core.operands[0].dtype
+    low, high = (-math.inf, math.inf) if dtype == F32 else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return number({"max": low, "min": high}.get(core.op, 0), element_type(dtype), lanes)
+
+
+def _accumulate(cursor: Cursor, core: Core, total: Value, lanes: Lanes) -> Value:
+    code, (term,) = cursor.code, core.operands
+    fused = core.op == "add" and (term.op in ("mul16", "dot4") or (term.op, term.dtype) == ("mul", F32))
+    values = [code.broadcast(value, total.lanes) for value in evaluate(cursor, term.args if fused else [term], lanes)]
+    if not fused:
+        return operate(code, core.op, [total, *values], term.dtype, term.dtype)
+    if term.op == "mul":
+        return code.call("fmuladd", *values, total)
+    return (dot_bytes if term.op == "dot4" else multiply_low_halves)(code, total, *values)

@@ -1,0 +1,173 @@
+"""Matrix products and convolutions, on register tiles.
+
+Every step broadcasts a 32-bit word of the left operand (one float, two 16-bit values or four bytes) and multiplies it
+with vectors of weights, which are packed beforehand in the order that they are read.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from runtime.compiler.codegen.code import Code, Value, number
+from runtime.compiler.codegen.cursor import Axis, Cursor, Point
+from runtime.compiler.codegen.instructions import dot_bytes, dot_halves
+from runtime.compiler.codegen.lanes import evaluate, finish_row, vectors
+from runtime.compiler.ir.expressions import F32, U8
+from runtime.compiler.ir.kernels import Core, Kernel
+from runtime.compiler.ir.views import View, constant, dense_strides
+from runtime.compiler.target import Target
+
+#: Weights beyond this size do not stay in the second-level cache, so each panel of them meets all rows at once.
+_CACHED_WEIGHT_BYTES = 400_000
+#: An innermost loop with no more multiplications than this is unrolled.
+_UNROLLED_PRODUCTS = 112
+
+
+@dataclass(frozen=True)
+class Product:
+    """The kernel's axes are batches, two of rows, and columns. A tile is `height` by `width` rows, by `columns`."""
+
+    kernel: Kernel
+    height: int
+    width: int
+    columns: int
+    #: Words per round of the innermost loop.
+    unrolled: int
+    packed: bool
+    panels_first: bool
+
+    @staticmethod
+    def plan(kernel: Kernel, target: Target) -> "Product":
+        kernel = _normalized(kernel)
+        assert kernel.core
+        left, right = _operands(kernel)
+        height, width, count = _choose_tile(kernel, target)
+        columns = min(count * target.lanes, kernel.shape[-1])
+        weight_bytes = kernel.shape[-1] * math.prod(kernel.extent) * right.dtype.itemsize
+        unrolled = _unroll(-(-kernel.extent[-1] * left.dtype.itemsize // 4), height * width * count)
+        if packed := right.buffer.data is not None:
+            weights = _pack(right, len(kernel.shape), columns, count * target.lanes)
+            weights = weights.slice(weights.rank - 1, 0, weights.shape[-1] // unrolled, unrolled)
+            kernel = replace(kernel, core=Core("product", (left, weights), kernel.extent))
+        return Product(kernel, height, width, columns, unrolled, packed, weight_bytes > _CACHED_WEIGHT_BYTES)
+
+    @property
+    def axes(self) -> list[Axis]:
+        shape = self.kernel.shape
+        tiles = [*[1] * (len(shape) - 3), self.height, self.width, self.columns]
+        *batches, y, x, panels = [Axis(*axis) for axis in zip(range(len(shape)), shape, tiles, strict=True)]
+        return [*batches, panels, y, x] if self.panels_first else [*batches, y, x, panels]
+
+    @property
+    def choices(self) -> tuple[object, ...]:
+        return self.height, self.width, self.columns, self.unrolled, self.packed, self.panels_first
+
+    def emit(self, code: Code) -> None:
+        kernel, (left, right) = self.kernel, _operands(self.kernel)
+        last, lanes, word = len(kernel.shape) - 1, code.target.lanes, 4 // left.dtype.itemsize
+        element = "float" if left.dtype == F32 else "i32"
+        columns = vectors(last, self.columns, lanes)
+        rows = [{last - 2: y, last - 1: x} for y in range(self.height) for x in range(self.width)]
+        *outer, depth = [Axis(last + 1 + n, size) for n, size in enumerate(kernel.extent)]
+        words = -(-depth.size // word)
+        loops = [*outer, Axis(depth.number, words * word, self.unrolled * word)]
+
+        def weights(cursor: Cursor, step: int) -> list[Value]:
+            if not self.packed:
+                shifted = [column.shifted({depth.number: step}) for column in columns]
+                return [code.broadcast(evaluate(cursor, [right], column)[0], lanes) for column in shifted]
+            starts = [(step * len(columns) + n) * lanes * word for n in range(len(columns))]
+            return [code.load(cursor.address(right, {}, start), element, lanes) for start in starts]
+
+        def activations(cursor: Cursor, row: Point, step: int) -> Value:
+            return code.broadcast(code.load(cursor.address(left, {**row, depth.number: step * word}), element), lanes)
+
+        with Cursor.start(code, kernel, right.buffer if self.packed else None).tiles(self.axes) as tile:
+            totals = [number(0, element, lanes)] * (len(rows) * len(columns))
+            with tile.accumulating(loops, totals) as cursor:
+                for step in range(self.unrolled):
+                    panel = weights(cursor, step)
+                    for n, (row, vector) in enumerate(itertools.product(rows, panel)):
+                        totals[n] = _multiply_add(code, left, totals[n], activations(cursor, row, step), vector)
+            for n, row in enumerate(rows):
+                line = [column.shifted(row) for column in columns]
+                finish_row(tile, kernel, line, totals[n * len(columns) :][: len(columns)])
+
+
+def _multiply_add(code: Code, left: View, total: Value, activations: Value, weights: Value) -> Value:
+    if left.dtype == F32:
+        return code.call("fmuladd", activations, weights, total)
+    return (dot_bytes if left.dtype == U8 else dot_halves)(code, total, activations, weights)
+
+
+def _operands(kernel: Kernel) -> tuple[View, View]:
+    assert kernel.core
+    left, right = kernel.core.operands
+    assert isinstance(left, View) and isinstance(right, View)
+    return left, right
+
+
+def _unroll(words: int, products: int) -> int:
+    if words * products <= _UNROLLED_PRODUCTS:
+        return words
+    return max(n for n in (1, 2, 4) if n == 1 or (words % n == 0 and n * products <= 24))
+
+
+def _normalized(kernel: Kernel) -> Kernel:
+    """Order the axes as batches, rows, columns, with at least two of rows; and end the extent on neighbours."""
+    last = len(kernel.shape) - 1
+    is_row = [_operands(kernel)[1].strides[axis] == 0 for axis in range(last)]
+    kernel = kernel.transposed([*sorted(range(last), key=is_row.__getitem__), last]).coalesced(keep_last=True)
+    while len(kernel.shape) < 3 or any(_operands(kernel)[1].strides[len(kernel.shape) - 3 : len(kernel.shape) - 1]):
+        at = sum(map(bool, _operands(kernel)[1].strides[: len(kernel.shape) - 1]))
+        shape = (*kernel.shape[:at], 1, *kernel.shape[at:])
+        kernel = kernel.with_views(shape, lambda view, at=at: view.expand(at))  # type: ignore[misc]
+    left, rank = _operands(kernel)[0], len(kernel.shape)
+    if left.dtype != F32 and left.strides[-1] != 1 and kernel.extent[-1] > 1:
+        return kernel.with_views(kernel.shape, lambda v: v.expand(v.rank) if v.rank > rank else v, (*kernel.extent, 1))
+    return kernel
+
+
+def _choose_tile(kernel: Kernel, target: Target) -> tuple[int, int, int]:
+    """The rows, along two axes, and the vectors of columns, that need the fewest cycles by a simple model."""
+    height, width, columns = kernel.shape[-3:]
+    needed = -(-columns // target.lanes)
+    left = _operands(kernel)[0]
+    spare = 1 if left.dtype == F32 or target.has_byte_dot else 2
+
+    def cycles(tile: tuple[int, int, int]) -> float:
+        rows, count = tile[0] * tile[1], tile[2]
+        # Two multiplications and two loads a cycle, four cycles of latency; and a little for all traffic and looping.
+        step = max(rows * count / 2, (rows + count) / 2, 4) + 0.04 * rows + 0.2 * count + 0.2
+        return -(-height // tile[0]) * -(-width // tile[1]) * -(-needed // count) * step
+
+    tiles = [
+        (y, x, count)
+        for count in range(1, min(needed, 4 if height * width > 1 or target.lanes == 16 else 8) + 1)
+        for most in [min((target.registers - count - spare) // count, 16)]
+        for x in range(1, min(width, most) + 1)
+        for y in range(1, min(height, most // x) + 1)
+    ]
+    return min(tiles, key=lambda tile: (cycles(tile), tile[0]))
+
+
+def _pack(weights: View, rank: int, columns: int, padded: int) -> View:
+    """Lay constant weights out by batch, panel, word and column. The strides of panels and words are per tile."""
+    word, depth = 4 // weights.dtype.itemsize, weights.shape[-1]
+    varying = tuple(slice(None if stride else 1) for stride in weights.strides[: rank - 1])
+    source = weights.array()[varying]
+    total = source.shape[rank - 1]
+    starts = [min(start, total - columns) for start in range(0, total, columns)]
+    words = -(-depth // word)
+    packed = np.zeros(
+        (*source.shape[: rank - 1], len(starts), *source.shape[rank:-1], words, padded, word), source.dtype
+    )
+    if depth % word:
+        source = np.pad(source, [(0, 0)] * (source.ndim - 1) + [(0, -depth % word)])
+    by_word = np.moveaxis(source.reshape(*source.shape[:-1], words, word), rank - 1, -2)
+    for panel, start in enumerate(starts):
+        np.moveaxis(packed, rank - 1, 0)[panel, ..., :columns, :] = by_word[..., start : start + columns, :]
+    shape = (*weights.shape[: rank - 1], len(starts), *weights.shape[rank:-1], words)
+    return View(constant(packed).buffer, 0, shape, dense_strides(packed.shape)[:-2], reach=padded * word)

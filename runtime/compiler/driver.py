@@ -1,0 +1,36 @@
+"""The native entry points that every program shares. ctypes releases the GIL around each call."""
+
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+from runtime.compiler.native import Library, assemble
+from runtime.compiler.target import host_targets
+
+DRIVER_SOURCE = Path(__file__).with_name("driver.ll")
+
+
+class Driver:
+    def __init__(self) -> None:
+        code = assemble(DRIVER_SOURCE.read_text(), host_targets()["portable"])
+        self._library = library = Library(code, ["run", "run_together", "run_rows"])
+        pointer, integer = ctypes.c_void_p, ctypes.c_int64
+        self.run = ctypes.CFUNCTYPE(None, pointer)(library.address("run"))
+        self.run_together = ctypes.CFUNCTYPE(None, pointer, pointer, integer, integer)(library.address("run_together"))
+        self.run_rows = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, integer, integer)(library.address("run_rows"))
+
+
+@cache
+def driver() -> Driver:
+    return Driver()
+
+
+@cache
+def helpers() -> ThreadPoolExecutor:
+    """Threads that join a run, and sleep between runs."""
+    return ThreadPoolExecutor(os.cpu_count(), "tflserve-helper")
+
+
+os.register_at_fork(after_in_child=helpers.cache_clear)

@@ -1,0 +1,177 @@
+"""Buffers, and the strided views through which kernels read and write them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from runtime.compiler.ir.expressions import Expr
+from runtime.graph import Array, Shape
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A flat run of elements, each written at most once in a run. A pinned one outlives the run."""
+
+    dtype: np.dtype[Any]
+    size: int
+    data: Array | None = None
+    pinned: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class View(Expr):
+    """Element `index` lies at `offset + sum(index * strides)`. As an expression, it loads that element.
+
+    A view with a `reach` is a base address: its user may go up to that many elements further.
+    """
+
+    __slots__ = ("buffer", "offset", "reach", "shape", "strides")
+
+    def __init__(self, buffer: Buffer, offset: int, shape: Sequence[int], strides: Sequence[int], reach: int = 0):
+        super().__init__("load", (), buffer.dtype)
+        self.buffer, self.offset, self.shape, self.reach = buffer, offset, tuple(shape), reach
+        self.strides = tuple([0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)])
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "View":
+        return View(self.buffer, self.offset + skip, shape, strides, self.reach)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def place(self) -> tuple[Buffer, int, Shape]:
+        """Equal for views of one shape that mean the same elements."""
+        return self.buffer, self.offset, self.strides
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is its entire buffer, in order."""
+        return self.size == self.buffer.size and self.strides == dense_strides(self.shape)
+
+    @property
+    def in_bounds(self) -> bool:
+        spans = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        first = self.offset + sum(span for span in spans if span < 0)
+        last = self.offset + sum(span for span in spans if span > 0) + max(self.reach - 1, 0)
+        return first >= 0 and last < self.buffer.size and min(self.shape, default=1) > 0
+
+    def array(self) -> Array:
+        """The values of a view of a constant."""
+        assert self.buffer.data is not None and self.in_bounds
+        strides = [stride * self.dtype.itemsize for stride in self.strides]
+        return as_strided(self.buffer.data[self.offset :], self.shape, strides, writeable=False)
+
+    def transpose(self, order: Sequence[int]) -> "View":
+        """Axes that `order` does not reach stay at the end."""
+        order = [*order, *range(len(order), self.rank)]
+        return self.restrided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
+        if np.broadcast_shapes(shape, self.shape) != shape:
+            raise ValueError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
+        return self.restrided(shape, (0,) * (len(shape) - self.rank) + self.strides)
+
+    def expand(self, axis: int, size: int = 1, stride: int = 0) -> "View":
+        """With a new axis before `axis`."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape.insert(axis, size)
+        strides.insert(axis, stride)
+        return self.restrided(shape, strides)
+
+    def slice(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return self.restrided(shape, strides, start * self.strides[axis])
+
+    def at(self, axis: int, index: int) -> "View":
+        kept = [other for other in range(self.rank) if other != axis]
+        return self.restrided(
+            [self.shape[n] for n in kept], [self.strides[n] for n in kept], index * self.strides[axis]
+        )
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(0 if size == 1 else step)
+        step *= size
+    return tuple(reversed(strides))
+
+
+def whole(shape: Sequence[int], dtype: np.dtype[Any], pinned: bool = False) -> View:
+    """A view of a new buffer."""
+    return View(Buffer(dtype, math.prod(shape), pinned=pinned), 0, shape, dense_strides(shape))
+
+
+def constant(array: Array) -> View:
+    flat = np.ascontiguousarray(array).reshape(-1)
+    return View(Buffer(flat.dtype, flat.size, flat), 0, array.shape, dense_strides(array.shape))
+
+
+def compose(outer: View, inner: View, rank: int) -> View | None:
+    """Read `inner` in the order that `outer` gives, if strides can express that.
+
+    `outer` counts its offset and strides in the row-major order of `inner`'s first `rank` axes. The rest are kept.
+    """
+    runs: list[list[int]] = []  # The size and stride of each run of axes that act as one, innermost first.
+    for size, stride in zip(reversed(inner.shape[:rank]), reversed(inner.strides[:rank]), strict=True):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1][0] *= size
+        elif size > 1:
+            runs.append([size, stride])
+
+    def digits(position: int) -> list[int]:
+        found = []
+        for size, _ in runs:
+            position, digit = divmod(position, size)
+            found.append(digit)
+        return found
+
+    def distance(steps: list[int]) -> int:
+        return sum([digit * stride for digit, (_, stride) in zip(steps, runs, strict=True)])
+
+    start = digits(outer.offset)
+    lowest, highest, strides = start.copy(), start.copy(), []
+    for size, stride in zip(outer.shape, outer.strides, strict=True):
+        sign, reached = (-1, lowest) if stride < 0 else (1, highest)
+        steps = digits(abs(stride))
+        for run, digit in enumerate(steps):
+            reached[run] += sign * digit * (size - 1)
+        strides.append(sign * distance(steps))
+    if any(low < 0 or high >= size for low, high, (size, _) in zip(lowest, highest, runs, strict=True)):
+        return None  # A step would carry from one run into the next.
+    return inner.restrided(outer.shape + inner.shape[rank:], (*strides, *inner.strides[rank:]), distance(start))
+
+
+def reshaped(view: View, shape: Sequence[int], rank: int | None = None) -> View | None:
+    """The view with its first `rank` axes reshaped, if that needs no copy at run time."""
+    rank = view.rank if rank is None else rank
+    if math.prod(shape) != math.prod(view.shape[:rank]):
+        raise ValueError(f"cannot reshape {list(view.shape)} to {list(shape)}")
+    result = compose(whole(shape, view.dtype), view, rank)
+    if result is None and view.buffer.data is not None and not view.reach and view.size <= 1 << 22:
+        return _compact(view.array().reshape(*shape, *view.shape[rank:]))
+    return result
+
+
+def _compact(array: Array) -> View:
+    """A constant that stores once what repeats along an axis."""
+    shape, bits = array.shape, array.view(f"u{array.itemsize}")
+    for axis in range(array.ndim):
+        if (bits == (first := bits.take([0], axis))).all():
+            bits = first
+    return constant(bits.view(array.dtype)).broadcast_to(shape)

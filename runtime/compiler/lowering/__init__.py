@@ -1,0 +1,27 @@
+"""From nodes to kernels. Importing a family registers its rules."""
+
+from runtime.compiler.lowering import (
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    pooling,
+    recurrent,
+    reductions,
+    resizing,
+    softmax,
+    variables,
+)
+
+__all__ = [
+    "elementwise",
+    "indexing",
+    "layers",
+    "layout",
+    "pooling",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "softmax",
+    "variables",
+]

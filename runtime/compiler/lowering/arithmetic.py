@@ -1,0 +1,113 @@
+"""The arithmetic of a layer with weights, in its three kinds: float, dynamic-range and integer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runtime.compiler.ir import functions
+from runtime.compiler.ir.expressions import F32, I16, I32, I64, U8, Expr, Operand
+from runtime.compiler.ir.views import View
+from runtime.compiler.lowering.contraction import contract, is_narrow, patches
+from runtime.compiler.lowering.fixed_point import requantized
+from runtime.compiler.lowering.graph import Graph, activated, held_zero, require
+from runtime.graph import Array, Tensor
+from runtime.kernels.operands import is_quantized
+from runtime.kernels.requantization import Rounding
+from runtime.kernels.windows import Window, place_window
+
+#: The window of a dense layer, whose rows are images of one pixel.
+POINT = place_window((1, 1), (1, 1), (1, 1), "VALID")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`weights` are [outputs, row, column, channel], less their zero points.
+
+    `scales` has an entry per output, or one. For integer inputs it includes their scale.
+    """
+
+    weights: Array
+    scales: Array
+    bias: Array | None
+    window: Window
+    activation: str = "NONE"
+    #: How dynamic-range inputs are quantized.
+    asymmetric: bool = True
+    #: How the NumPy kernel scales integer sums.
+    rounding: Rounding = "twice"
+
+    def apply(self, g: Graph, x: View, source: Tensor, output: Tensor) -> Expr:
+        """`x` is `source`, shaped as images."""
+        require(self.bias is None or self.bias.size == len(self.weights), "its bias does not fit")
+        if x.dtype != F32:
+            return self._integer(g, x, source, output)
+        require(self.activation not in ("TANH", "SIGN_BIT"), f"its activation is {self.activation}")
+        sums = self.real_sums(g, x)
+        return activated(sums if self.bias is None else sums + self.bias.ravel(), self.activation)
+
+    def real_sums(self, g: Graph, x: View) -> Expr:
+        if self.weights.dtype == F32:
+            return contract(g, patches(g, x, self.window, 0.0), self.weights)
+        quantized, zero, step = _quantize_items(g, x, self.asymmetric)
+        sums, per_zero, fixed = integer_sums(g, quantized, zero, self.weights, self.window)
+        exact = sums + fixed if per_zero is None else sums + (zero * per_zero + fixed)
+        return exact.astype(F32) * (step * self.scales)
+
+    def _integer(self, g: Graph, x: View, source: Tensor, output: Tensor) -> Expr:
+        require(is_quantized(output), f"its output is {output.type}")
+        zero = held_zero(source)
+        sums, per_zero, fixed = integer_sums(g, x, zero, self.weights, self.window)
+        offset = fixed + (0 if per_zero is None else zero * per_zero) + (0 if self.bias is None else self.bias.ravel())
+        factor = self.scales / output.scale
+        return requantized(sums, np.asarray(offset, I64), factor, self.rounding, output, self.activation)
+
+
+def integer_sums(
+    g: Graph, x: View, zero: Expr | int, weights: Array, window: Window
+) -> tuple[Expr, Array | None, Array]:
+    """The products of `x - zero` with the weights, in parts that add up to them: sums + zero * per_zero + fixed."""
+    nothing = np.zeros((), np.int64)
+    fill: Operand = zero if isinstance(zero, int) else zero.astype(x.dtype)
+    largest = np.abs(weights, dtype=I32).sum((1, 2, 3)).max() * (255 if x.dtype == U8 else 32768)
+    if largest >= 2**31:
+        return _in_halves(g, x, zero, weights, window), None, nothing
+    totals = weights.sum((1, 2, 3), np.int64)
+    if x.dtype == I16 or is_narrow(x.shape[3], weights):
+        return contract(g, patches(g, x, window, fill), weights), -totals, nothing
+    low, high = int(weights.min()), int(weights.max())
+    shift = max(high - 127, 0) + min(low + 128, 0)
+    if not g.target.has_byte_dot or high - low > 255 or (shift and weights.shape[3] != x.shape[3]):
+        centred = g.store((x.astype(I32) - zero).astype(I16))
+        return contract(g, patches(g, centred, window, 0), weights), None, nothing
+    seen = patches(g, x, window, fill)
+    sums: Expr = contract(g, seen, weights - shift if shift else weights)
+    if shift:  # Weights with a zero point only fit in bytes when moved, which the sum of each patch makes up for.
+        sums = sums + contract(g, seen, np.full((1, *weights.shape[1:]), shift))
+    return sums, -totals, g.target.byte_dot_offset * (totals - shift * weights[0].size)
+
+
+def _in_halves(g: Graph, x: View, zero: Expr | int, weights: Array, window: Window) -> Expr:
+    """int64 sums, from two halves of the channels."""
+    channels = x.shape[3]
+    require(isinstance(zero, int) and zero == 0 and weights.shape[3] == channels > 1, "its sums could overflow")
+    first, second = (
+        integer_sums(g, x.slice(3, start, end - start), 0, weights[..., start:end], window)
+        for start, end in ((0, channels // 2), (channels // 2, channels))
+    )
+    return first[0].astype(I64) + second[0].astype(I64) + (first[2] + second[2])
+
+
+def _quantize_items(g: Graph, x: View, asymmetric: bool) -> tuple[View, Expr, Expr]:
+    """Each image as bytes over its own range, with its zero point and its step size."""
+    axes = (1, 2, 3)
+    if asymmetric:
+        least = g.store(g.reduce("min", x, axes, keep=True).at_most(0.0))
+        span = (g.reduce("max", x, axes, keep=True).at_least(0.0) - least) / 255.0
+        step = g.store(span.where(span > 0.0, 1.0))
+        zero: Expr = g.store(functions.round_away(-128.0 - least / step) + 128.0)
+        inverse = g.store(1.0 / step)
+    else:
+        largest = g.reduce("max", abs(x), axes, keep=True)
+        reach = g.store(largest.where(largest > 0.0, 127.0))
+        step, inverse, zero = g.store(reach / 127.0), g.store(127.0 / reach), x.lift(128.0)
+    return g.store((functions.round_away(x * inverse) + zero).saturate(U8)), zero.astype(I32), step

@@ -1,0 +1,76 @@
+"""Sums of inputs times constant weights under a sliding window: the core of every convolution and dense layer."""
+
+import numpy as np
+
+from runtime.compiler.ir.expressions import F32, I16, I32, Operand
+from runtime.compiler.ir.views import View, constant
+from runtime.compiler.lowering.graph import Graph, require
+from runtime.graph import Array
+from runtime.kernels.windows import Window
+
+
+def patches(g: Graph, x: View, window: Window, fill: Operand) -> View:
+    """What the window sees at each position of an image: [batch, y, x, row, column, channel]."""
+    require(x.rank == 4 and 0 not in window.output, "its input is not an image, or its output is empty")
+    x = g.pad(x, [(0, 0), *window.padding, (0, 0)], fill)
+    if x.shape[3] > 1 and x.strides[3] != 1:
+        x = g.copy(x)
+    batch, *spatial, channel = x.strides
+    moves = [step * stride for step, stride in zip(spatial, window.strides, strict=True)]
+    taps = [step * dilation for step, dilation in zip(spatial, window.dilations, strict=True)]
+    return x.restrided((x.shape[0], *window.output, *window.size, x.shape[3]), (batch, *moves, *taps, channel))
+
+
+def contract(g: Graph, seen: View, weights: Array) -> View:
+    """Patches times weights [outputs, row, column, channel of the group], as [batch, y, x, outputs].
+
+    Integer weights fit in 16 bits, and in 8 if the patches are bytes and the layer is not depthwise.
+    """
+    outputs, depth = len(weights), weights.shape[3]
+    groups = seen.shape[5] // depth
+    require(groups * depth == seen.shape[5] and outputs % groups == 0, "its channels do not make whole groups")
+    result = (*seen.shape[:3], outputs)
+    if groups == 1 and outputs > _NARROW and (pixels := _pixels_per_vector(g, seen, outputs)) > 1:
+        seen, weights = _several_pixels(seen, weights, pixels)
+    batch, y, x, row, column, channel = seen.strides
+    shape = (*seen.shape[:3], groups, 1, *seen.shape[3:5], depth)
+    left = seen.restrided(shape, (batch, y, x, depth * channel, 0, row, column, channel))
+    weights = weights.reshape(groups, -1, *weights.shape[1:])
+    if weights.shape[1] <= _NARROW:
+        return g.reshape(_by_reduction(g, left, weights), result)
+    stored = weights if seen.dtype == F32 else weights.astype(I16 if seen.dtype == I16 else np.int8, copy=False)
+    return g.reshape(g.product(left, constant(stored), 3), result)
+
+
+#: With this few outputs to a group, vectors along them would be mostly empty.
+_NARROW = 1
+
+
+def is_narrow(channels: int, weights: Array) -> bool:
+    return len(weights) * weights.shape[3] <= _NARROW * channels
+
+
+def _by_reduction(g: Graph, left: View, weights: Array) -> View:
+    """Depthwise layers, whose vectors run along the groups, and layers with one output."""
+    values = weights if left.dtype == F32 else weights.astype(I32) & 0xFFFF
+    right = constant(np.moveaxis(values, 0, -1)).transpose((4, 0, 1, 2, 3))  # Stored with the groups last.
+    return g.reduce("add", left * right if left.dtype == F32 else left.astype(I32).apply("mul16", right), (5, 6, 7))
+
+
+def _pixels_per_vector(g: Graph, seen: View, outputs: int) -> int:
+    step, tap = seen.strides[2], seen.strides[4] or seen.strides[2]
+    if tap <= 0 or step <= 0 or step % tap or step // tap > seen.shape[4]:
+        return 1
+    return max(n for n in range(1, max(g.target.lanes // outputs, 1) + 1) if seen.shape[2] % n == 0)
+
+
+def _several_pixels(seen: View, weights: Array, pixels: int) -> tuple[View, Array]:
+    """Treat neighbouring output pixels as more channels of one, under a window that is wide enough for all."""
+    batch, y, x, row, column, channel = seen.strides
+    column = column or x
+    step, width = x // column, seen.shape[4]
+    wide = np.zeros((pixels, *weights.shape[:2], width + (pixels - 1) * step, weights.shape[3]), weights.dtype)
+    for pixel in range(pixels):
+        wide[pixel, :, :, pixel * step : pixel * step + width] = weights
+    shape = (*seen.shape[:2], seen.shape[2] // pixels, *wide.shape[2:4], seen.shape[5])
+    return seen.restrided(shape, (batch, y, x * pixels, row, column, channel)), wide.reshape(-1, *wide.shape[2:])

@@ -1,0 +1,189 @@
+"""Element-wise operators. Quantized ones of one operand look their results up in a table."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+import numpy as np
+
+from runtime.compiler.ir import functions
+from runtime.compiler.ir.expressions import BOOL, F32, I32, U8, Expr
+from runtime.compiler.lowering.graph import Graph, activated, bias_of, held, held_type, held_zero, lowers, require
+from runtime.compiler.lowering.quantized_arithmetic import quantized_binary
+from runtime.compiler.lowering.tables import every_value, look_up
+from runtime.graph import Node
+from runtime.kernels.operands import is_quantized
+
+_UNARY: Mapping[str, Callable[[Expr], Expr]] = {
+    "ABS": abs,
+    "CEIL": lambda x: x.apply("ceil"),
+    "COS": lambda x: x.apply("cos"),
+    "ELU": lambda x: x.where(x > 0.0, functions.exp_below_88(x.at_most(0.0)) - 1.0),
+    "EXP": functions.exp,
+    "FLOOR": lambda x: x.apply("floor"),
+    "HARD_SWISH": lambda x: x * (x * (1 / 6) + 0.5).clamp(0.0, 1.0),
+    "LOG": functions.log,
+    "LOGISTIC": functions.logistic,
+    "NEG": operator.neg,
+    "RELU": lambda x: x.at_least(0.0),
+    "RELU6": lambda x: x.clamp(0.0, 6.0),
+    "RELU_0_TO_1": lambda x: x.clamp(0.0, 1.0),
+    "RELU_N1_TO_1": lambda x: x.clamp(-1.0, 1.0),
+    "ROUND": lambda x: x.apply("rint"),
+    "RSQRT": lambda x: 1.0 / x.apply("sqrt"),
+    "SIN": lambda x: x.apply("sin"),
+    "SQRT": lambda x: x.apply("sqrt"),
+    "SQUARE": lambda x: x * x,
+    "TANH": functions.tanh,
+}
+
+_BINARY: Mapping[str, Callable[[Expr, Expr], Expr]] = {
+    "ADD": operator.add,
+    "DIV": operator.truediv,
+    "MUL": operator.mul,
+    "PRELU": lambda x, slope: (x * slope).where(x < 0, x),
+    "SQUARED_DIFFERENCE": lambda a, b: (difference := a - b) * difference,
+    "SUB": operator.sub,
+}
+
+_COMPARISONS: Mapping[str, Callable[[Expr, Expr], Expr]] = {
+    "EQUAL": Expr.equals,
+    "GREATER": operator.gt,
+    "GREATER_EQUAL": operator.ge,
+    "LESS": operator.lt,
+    "LESS_EQUAL": operator.le,
+    "LOGICAL_AND": operator.and_,
+    "LOGICAL_OR": operator.or_,
+    "NOT_EQUAL": Expr.differs,
+}
+
+
+def _tabulated(g: Graph, node: Node) -> Expr:
+    """The NumPy kernel's own results, and so exact."""
+    source = node.input(0)
+    require(source.type in ("int8", "uint8", "int16"), f"it has no compiled form for {source.type}")
+    return look_up(held(g.reference(every_value(source))[0]), g.stored(source))
+
+
+@lowers(*_UNARY)
+def unary(g: Graph, node: Node) -> Expr:
+    return _UNARY[node.name](g.stored(node.input(0))) if node.input(0).type == "float32" else _tabulated(g, node)
+
+
+@lowers("LEAKY_RELU")
+def leaky_relu(g: Graph, node: Node) -> Expr:
+    if node.input(0).type != "float32":
+        return _tabulated(g, node)
+    x = g.stored(node.input(0))
+    return _BINARY["PRELU"](x, x.lift(node.options["alpha"]))
+
+
+@lowers("GELU")
+def gelu(g: Graph, node: Node) -> Expr:
+    if node.input(0).type != "float32":
+        return _tabulated(g, node)
+    x = g.stored(node.input(0))
+    if not node.options["approximate"]:
+        return x * functions.normal_cdf(x)
+    return x * functions.logistic(x * functions.polynomial(x * x, [k * math.sqrt(8 / math.pi) for k in (0.044715, 1)]))
+
+
+@lowers("LOGICAL_NOT")
+def logical_not(g: Graph, node: Node) -> Expr:
+    return g.stored(node.input(0)) ^ True
+
+
+@lowers(*_BINARY)
+def binary(g: Graph, node: Node) -> Expr:
+    if is_quantized(node.input(0)):
+        return quantized_binary(g, node)
+    a, b = g.stored(node.input(0)), g.stored(node.input(1))
+    require(a.dtype == F32 or (a.dtype.itemsize >= 4 and node.name != "DIV"), f"it has no compiled form for {a.dtype}")
+    return activated(_BINARY[node.name](a, b), node.options["fused_activation_function"])
+
+
+@lowers("ADD_N")
+def add_n(g: Graph, node: Node) -> Expr:
+    terms = [g.stored(node.input(position)) for position in range(len(node.inputs))]
+    require(len(terms) <= 32 and len({term.shape for term in terms}) == 1, "its terms are many, or differ in shape")
+    require(terms[0].dtype.itemsize >= 4, "its terms are narrow integers")
+    return reduce(Expr.__add__, terms)
+
+
+@lowers("MAXIMUM", "MINIMUM")
+def extreme(g: Graph, node: Node) -> Expr:
+    a, b = sorted((g.stored(node.input(0)), g.stored(node.input(1))), key=lambda view: view.buffer.data is not None)
+    result = a.at_least(b) if node.name == "MAXIMUM" else a.at_most(b)
+    if b.dtype != F32 or (b.buffer.data is not None and not np.isnan(b.buffer.data).any()):
+        return result
+    return result.where(b.equals(b), b)
+
+
+@lowers("POW")
+def power(g: Graph, node: Node) -> Expr:
+    x, known = g.real(node.input(0)), g.value_of(node.input(1))
+    if known is None or known.size != 1 or known.ndim > len(g.shape(node.input(0))):
+        return x.apply("pow", g.real(node.input(1)))
+    exponent = float(known.item())
+    if exponent in (1, 2, 3, 4):
+        return reduce(Expr.__mul__, [x] * int(exponent))
+    if exponent == 0.5:
+        return x.apply("sqrt")
+    if exponent.is_integer() or not abs(exponent) < 8:  # The logarithm's rounding grows with the exponent.
+        return x.apply("pow", exponent)
+    return functions.exp(functions.log(x) * exponent)
+
+
+@lowers("FLOOR_DIV", "FLOOR_MOD")
+def floor_division(g: Graph, node: Node) -> Expr:
+    x, divisor = g.stored(node.input(0)), g.constant(node.input(1))
+    plain = x.dtype == I32 and divisor.size == 1 and divisor.ndim <= x.rank and divisor.item() > 0
+    require(plain, "it compiles only for int32 by one positive constant")
+    quotient = x / divisor.item()
+    quotient = (quotient - 1).where(quotient * divisor.item() > x, quotient)
+    return quotient if node.name == "FLOOR_DIV" else x - quotient * divisor.item()
+
+
+@lowers(*_COMPARISONS)
+def comparison(g: Graph, node: Node) -> Expr:
+    if is_quantized(node.input(0)) or is_quantized(node.input(1)):
+        return quantized_binary(g, node)
+    return _COMPARISONS[node.name](g.stored(node.input(0)), g.stored(node.input(1)))
+
+
+@lowers("SELECT", "SELECT_V2")
+def select(g: Graph, node: Node) -> Expr:
+    condition, a, b = (g.stored(node.input(position)) for position in range(3))
+    if node.name == "SELECT":
+        require(a.shape == b.shape and condition.shape in (a.shape, a.shape[:1], ()), "its shapes differ")
+        condition = g.reshape(condition, condition.shape + (1,) * (a.rank - condition.rank))
+    return a.where(condition, b)
+
+
+@lowers("CAST")
+def cast(g: Graph, node: Node) -> Expr:
+    source, output = node.input(0), node.output
+    x = g.stored(source) if source.dtype in (F32, BOOL) else g.integer(source)
+    if x.dtype == F32 and output.dtype.kind in "iu":  # It saturates, and NaN gives the largest value.
+        limits, wide = np.iinfo(output.dtype), output.dtype if output.dtype.itemsize > 4 else I32
+        x = x.at_least(limits.min).astype(wide).where(x < limits.max, limits.max)
+    return x.astype(U8) ^ 0x80 if bias_of(output) else x.astype(output.dtype)
+
+
+@lowers("DEQUANTIZE")
+def dequantize(g: Graph, node: Node) -> Expr:
+    return g.real(node.input(0))
+
+
+@lowers("QUANTIZE")
+def quantize(g: Graph, node: Node) -> Expr:
+    source, output = node.input(0), node.output
+    if source.type == "float32":
+        require(is_quantized(output), f"it has no compiled form for {output.type}")
+        limits, zero = np.iinfo(held_type(output)), held_zero(output)
+        steps = functions.round_away(g.stored(source) / np.float32(output.scale)) + np.float32(zero)
+        return steps.clamp(limits.min, limits.max).saturate(held_type(output))
+    if (held_type(source), source.scale, held_zero(source)) == (held_type(output), output.scale, held_zero(output)):
+        return g.stored(source)
+    return _tabulated(g, node)

@@ -1,0 +1,89 @@
+"""`kernels.fixed_point` as expressions on int32.
+
+Floats would be a little faster and nearly always round alike. But one value that is a step off changes many in the
+next layer, and a deep model's outputs end up several steps from the reference.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from runtime.compiler.ir.expressions import I32, I64, Expr, Operand
+from runtime.compiler.ir.views import constant
+from runtime.compiler.lowering.graph import bias_of, held_type, held_zero, require
+from runtime.graph import Array, Tensor
+from runtime.kernels.activation import quantized_range
+from runtime.kernels.fixed_point import quantize_multiplier
+from runtime.kernels.requantization import Rounding
+
+
+def _multiply(op: str, x: Expr, multiplier: Operand, addend: ArrayLike) -> Expr:
+    return Expr(op, (x, x.lift(multiplier), constant(np.asarray(addend, I64))), I32)
+
+
+def doubling_high_multiply(x: Expr, multiplier: Operand, bias: ArrayLike = 0) -> Expr:
+    """`bias` is added to the 64-bit product."""
+    return _multiply("mul_shift31", x, multiplier, np.add(bias, 1 << 30))
+
+
+def rounding_shift_right(x: Expr, count: ArrayLike) -> Expr:
+    """A tie goes away from zero."""
+    count = np.asarray(np.minimum(count, 31))
+    if not count.any():
+        return x
+    if count.all():
+        return (((x + (x >> 31)) >> np.asarray(count - 1)) + 1) >> 1
+    half = np.asarray(np.left_shift(1, count, dtype=I64) >> 1)
+    return (x + ((x >> 31) & np.asarray(-np.sign(half))) + half) >> count
+
+
+def rescale(x: Expr, multiplier: ArrayLike, shift: ArrayLike, bias: ArrayLike = 0) -> Expr:
+    """Of x + bias."""
+    multiplier, left = np.asarray(multiplier, I64), np.asarray(np.clip(shift, 0, 30))
+    if left.any():
+        limit = np.asarray((2**31 - 1) >> left)
+        x, bias = (x + np.asarray(bias)).clamp(np.asarray(-limit), limit) << left, 0
+    product = doubling_high_multiply(x, multiplier, multiplier * bias)
+    return rounding_shift_right(product, np.maximum(np.negative(shift), 0))
+
+
+def times(x: Expr, factor: float) -> Expr:
+    return rescale(x, *quantize_multiplier(factor))
+
+
+def saturated(steps: Expr, output: Tensor, activation: str = "NONE") -> Expr:
+    """Whole steps from zero, as `output` holds them."""
+    low, high = (limit + bias_of(output) for limit in quantized_range(activation, output))
+    limits = np.iinfo(held_type(output))
+    if steps.dtype == I64:
+        steps = steps.clamp(-(2**30), 2**30).astype(I32)
+    steps = steps + np.int32(held_zero(output)) if held_zero(output) else steps
+    steps = steps.at_least(np.int32(low)) if low > limits.min else steps
+    steps = steps.at_most(np.int32(high)) if high < limits.max else steps
+    return steps.saturate(held_type(output))
+
+
+def requantized(sums: Expr, bias: Array, factor: Array, rounding: Rounding, output: Tensor, activation: str) -> Expr:
+    """As `kernels.requantization.Requantizer`."""
+    multiplier, shift = quantize_multiplier(factor)
+    shift = np.where(multiplier == 0, -1, shift)
+    is_small = sums.dtype == I32 and np.abs(bias).max() < 2**31 + 2**29
+    if rounding == "twice":
+        require(is_small, "its sums need more than 32 bits")
+        if shift.max() >= 0 or quantized_range(activation, output)[0] < output.zero_point:
+            return saturated(rescale(sums, multiplier, shift, bias), output, activation)
+    # What is left rounds once, or has only results above zero, for which the two roundings are one constant.
+    if rounding == "wide":
+        multiplier, count = np.minimum((multiplier + (1 << 15)) >> 16, 0x7FFF), 15 - shift
+    else:
+        dropped = 0 if is_small else 4
+        count = 31 - dropped - shift
+        if rounding == "real":  # Rounding the multiplier up sends ties away from zero.
+            multiplier = np.minimum(np.ldexp(factor, count).astype(I64) + 1, 2**31 - 1)
+    require(count.min() > 0 and (np.abs(bias) * multiplier.astype(float)).max() < 1.3 * 2**62, "its scale is extreme")
+    addend = bias * multiplier + (1 << count >> 1) + (1 << 30) * (rounding == "twice")
+    if is_small and count.min() >= 32:
+        steps = _multiply("mul_shift32", sums, multiplier, addend) >> np.asarray(count - 32)
+    else:
+        product = sums.astype(I64) * constant(np.asarray(multiplier, I32)).astype(I64)
+        steps = (product + np.asarray(addend)) >> np.asarray(count)
+    return saturated(steps, output, activation)

@@ -1,0 +1,99 @@
+"""Operators whose indices come from data. Each index is checked as the code runs."""
+
+import math
+
+import numpy as np
+
+from runtime.compiler.ir.builder import gather
+from runtime.compiler.ir.expressions import F32, I32, I64, Expr
+from runtime.compiler.ir.views import View, constant
+from runtime.compiler.lowering.graph import Graph, lowers, require
+from runtime.compiler.lowering.layout import require_mostly_read
+from runtime.graph import Node, Tensor
+from runtime.kernels.operands import axis_of, single
+
+#: The best values so far are kept in registers.
+_MAX_RANKED = 256
+
+
+def take(g: Graph, x: View, index: View, axis: int) -> Expr:
+    """Like np.take, for int32 indices that are known to be in range."""
+    x = x if x.strides[axis] >= 0 else g.copy(x)
+    base, offset = x.at(axis, 0), index
+    for _ in index.shape:
+        base = base.expand(axis)
+    for _ in x.shape[axis + 1 :]:
+        offset = offset.expand(offset.rank)
+    return gather(base, offset * x.strides[axis], (x.shape[axis] - 1) * x.strides[axis] + 1)
+
+
+def _indices(g: Graph, tensor: Tensor) -> View:
+    return g.store(g.integer(tensor))
+
+
+@lowers("GATHER")
+def gather_(g: Graph, node: Node) -> Expr:
+    require(node.options["batch_dims"] == 0, "it has batch dimensions")
+    x, indices = g.stored(node.input(0)), _indices(g, node.input(1))
+    axis = axis_of(node.options["axis"], x.rank)
+    require_mostly_read(g, node.input(0), x.size // x.shape[axis] * indices.size)
+    return take(g, x, g.store(g.checked(indices, x.shape[axis])), axis)
+
+
+@lowers("GATHER_ND")
+def gather_nd(g: Graph, node: Node) -> Expr:
+    x, indices = g.stored(node.input(0)), _indices(g, node.input(1))
+    depth = indices.shape[-1]
+    rows = g.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:]))
+    require_mostly_read(g, node.input(0), x.size // rows.shape[0] * indices.size)
+    position = g.checked(indices.at(indices.rank - 1, 0), x.shape[0])
+    for axis in range(1, depth):
+        position = position * x.shape[axis] + g.checked(indices.at(indices.rank - 1, axis), x.shape[axis])
+    return take(g, rows, g.store(position), 0)
+
+
+def _ramp(size: int, axis: int, rank: int) -> View:
+    return constant(np.arange(size, dtype=I32).reshape(-1, *[1] * (rank - axis - 1)))
+
+
+@lowers("ONE_HOT")
+def one_hot(g: Graph, node: Node) -> Expr:
+    indices, depth = _indices(g, node.input(0)), single(g.constant(node.input(1)), "the depth")
+    require(0 < depth <= 1 << 20, "its depth is zero, or huge")
+    axis = axis_of(node.options["axis"], indices.rank + 1)
+    on, off = (g.reshape(g.stored(node.input(position)), ()) for position in (2, 3))
+    return on.where(indices.expand(axis).equals(_ramp(depth, axis, indices.rank + 1).astype(indices.dtype)), off)
+
+
+def _ordered(g: Graph, tensor: Tensor, nan: int) -> Expr:
+    """int32 values in the same order as the tensor's, with both zeros equal and NaN as given."""
+    x = g.stored(tensor)
+    require(x.dtype != I64, "it has no compiled form for int64")
+    if x.dtype != F32:
+        return x.astype(I32)
+    magnitude = abs(x).bits_as(I32)
+    return (-magnitude).where(x < 0.0, magnitude).where(x.equals(x), nan)
+
+
+@lowers("ARG_MAX", "ARG_MIN")
+def arg_extreme(g: Graph, node: Node) -> Expr:
+    largest = node.name == "ARG_MAX"
+    keys = g.store(_ordered(g, node.input(0), 2**31 - 1 if largest else -(2**31)))
+    axis = axis_of(single(g.constant(node.input(1)), "the axis"), keys.rank)
+    best = g.reduce("max" if largest else "min", keys, [axis], keep=True)
+    places = _ramp(keys.shape[axis], axis, keys.rank).where(keys.equals(best), keys.shape[axis])
+    require(node.output.dtype.itemsize >= 4, "its output is narrow")
+    return g.reduce("min", places, [axis]).astype(node.output.dtype)
+
+
+@lowers("TOPK_V2")
+def top_k(g: Graph, node: Node) -> list[Expr]:
+    x, count = g.stored(node.input(0)), single(g.constant(node.input(1)), "k")
+    last, size = x.rank - 1, x.shape[-1]
+    require(0 < count <= min(size, _MAX_RANKED), f"k is zero, or above {_MAX_RANKED}")
+    require(node.outputs[1].dtype.itemsize > 1, "its indices are bytes")
+    # A key's low half counts down with the position, so that the first of equal values ranks highest.
+    keys = (_ordered(g, node.input(0), 2**31 - 1).astype(I64) << 32) | np.arange(size, 0, -1)
+    positions = g.store(g.checked(size - g.largest(g.store(keys), count).astype(I32), size))
+    x = x if x.strides[last] == 1 else g.copy(x)
+    return [gather(x.slice(last, 0, 1), positions, size), positions.astype(node.outputs[1].dtype)]

@@ -1,0 +1,201 @@
+"""Convolutions and matrix products."""
+
+import math
+import struct
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from runtime.compiler.ir.builder import shape_of
+from runtime.compiler.ir.expressions import F32, I16, I32, Expr
+from runtime.compiler.ir.views import View
+from runtime.compiler.lowering.arithmetic import POINT, Layer
+from runtime.compiler.lowering.fixed_point import saturated, times
+from runtime.compiler.lowering.graph import Graph, activated, held_zero, lowers, require
+from runtime.compiler.lowering.layout import depth_to_space
+from runtime.compiler.lowering.quantized_arithmetic import centred
+from runtime.graph import Array, Node, Shape, Tensor
+from runtime.kernels.quantization import parameters
+from runtime.kernels.requantization import Rounding
+from runtime.kernels.weighted_sums import channel_scales
+from runtime.kernels.windows import Window, place_window
+
+
+def centred_weights(g: Graph, node: Node, source: Tensor, channel_axis: int = 0) -> tuple[Array, Array]:
+    """Constant weights as float32, or as integers less their zero points; and a Layer's scales."""
+    tensor = node.input(1)
+    weights = g.constant(tensor)
+    require(weights.size, "its weights are empty")
+    if weights.dtype.kind not in "iu":
+        return weights.astype(F32, copy=False), np.ones(1, F32)
+    require(weights.dtype.itemsize == 1, "its weights are wider than bytes")
+    scales, zero_points = channel_scales(tensor, channel_axis), parameters(tensor, weights.ndim)[1]
+    if source.type == "float32":  # Early converters labelled these signed weights uint8.
+        return weights.view(np.int8), scales
+    require(((zero_points >= -128) & (zero_points <= 255)).all(), "its zero points are out of range")
+    scales = scales.astype(np.float64) * source.scale
+    if _multiplies_scales_in_float32(node, source):
+        scales = scales.astype(F32).astype(np.float64)
+    return (weights - zero_points.astype(I16) if zero_points.any() else weights), scales
+
+
+def _bias(g: Graph, tensor: Tensor | None) -> Array | None:
+    return g.constant(tensor) if tensor and g.constant(tensor).size else None
+
+
+def _rounding(node: Node, source: Tensor) -> Rounding:
+    if node.name == "FULLY_CONNECTED":
+        return "twice" if node.input(1).sparsity else "real"
+    narrow = node.name in ("CONV_2D", "TRANSPOSE_CONV") and node.options["quantized_bias_type"] == "int32"
+    return "wide" if source.type == "int16" and not narrow else "twice"
+
+
+def _multiplies_scales_in_float32(node: Node, source: Tensor) -> bool:
+    if node.name == "FULLY_CONNECTED":
+        return bool(node.input(1).sparsity) and channel_scales(node.input(1), 0).size == 1
+    return node.name == "BATCH_MATMUL" or source.type == "uint8"
+
+
+def _spatial(node: Node, option: str) -> Shape:
+    return node.options[option.format("h")], node.options[option.format("w")]
+
+
+@lowers("CONV_2D", "DEPTHWISE_CONV_2D")
+def convolution(g: Graph, node: Node) -> Expr:
+    source, depthwise = node.input(0), node.name == "DEPTHWISE_CONV_2D"
+    x, (weights, scales) = g.stored(source), centred_weights(g, node, source, 3 * depthwise)
+    require(weights.ndim == 4 and (not depthwise or len(weights) == 1), "its filters have the wrong rank")
+    weights = weights.transpose(3, 1, 2, 0) if depthwise else weights
+    strides, dilations = _spatial(node, "stride_{}"), _spatial(node, "dilation_{}_factor")
+    window = place_window(x.shape[1:3], weights.shape[1:3], strides, node.options["padding"], dilations)
+    activation, asymmetric = node.options["fused_activation_function"], depthwise or bool(np.ptp(scales))
+    layer = Layer(weights, scales, _bias(g, node.optional(2)), window, activation, asymmetric, _rounding(node, source))
+    return layer.apply(g, x, source, node.output)
+
+
+def dense(g: Graph, x: View, layer: Layer, source: Tensor, output: Tensor) -> View:
+    """[rows, outputs], for an input of any shape that is rows of the weights' length."""
+    outputs, depth = layer.weights.shape
+    rows = g.reshape(x, (x.size // depth, 1, 1, depth))
+    result = replace(layer, weights=layer.weights[:, None, None]).apply(g, rows, source, output)
+    return g.reshape(result, (x.size // depth, outputs))
+
+
+@lowers("FULLY_CONNECTED")
+def fully_connected(g: Graph, node: Node) -> Expr:
+    source, tensor, options = node.input(0), node.input(1), node.options
+    require(options["weights_format"] == "DEFAULT", "its weights are shuffled")
+    x, activation = g.stored(source), options["fused_activation_function"]
+    if g.value_of(tensor) is None or (node.optional(2) and g.value_of(node.input(2)) is None):
+        require(source.type == tensor.type == "float32", "its quantized weights or bias are not constant")
+        weights = g.stored(tensor)
+        sums = _matmul(g, g.reshape(x, (x.size // weights.shape[1], weights.shape[1])), weights)
+        biased = sums + g.reshape(g.stored(node.input(2)), weights.shape[:1]) if node.optional(2) else sums
+        result = g.store(activated(biased, activation))
+    else:
+        matrix, scales = centred_weights(g, node, source)
+        bias, asymmetric = _bias(g, node.optional(2)), options["asymmetric_quantize_inputs"]
+        layer = Layer(matrix, scales, bias, POINT, activation, asymmetric, _rounding(node, source))
+        result = dense(g, x, layer, source, node.output)
+    return g.reshape(result, (*x.shape[:-1], result.shape[1])) if options["keep_num_dims"] else result
+
+
+def _matmul(g: Graph, rows: View, columns: View) -> View:
+    """[..., m, k] times [..., n, k]."""
+    require(rows.shape[-1] == columns.shape[-1], "its shapes do not fit")
+    left, right = rows.expand(rows.rank - 1), columns.expand(columns.rank - 2)
+    few_rows = rows.shape[-2] < 4 and columns.buffer.data is None and columns.strides[-2] != 1
+    if few_rows or columns.shape[-2] == 1:
+        return g.reduce("add", left * right, [len(shape_of(left, right)) - 1])
+    if columns.buffer.data is None and columns.strides[-2] != 1:
+        right = _swapped(g.copy(_swapped(right)))
+    return g.product(left, right)
+
+
+def _swapped(x: View) -> View:
+    return x.transpose([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+@lowers("BATCH_MATMUL")
+def batch_matmul(g: Graph, node: Node) -> Expr:
+    source, tensor, options = node.input(0), node.input(1), node.options
+    require(min(len(g.shape(source)), len(g.shape(tensor))) >= 2, "its operands are not matrices")
+    if tensor.type != "float32" and g.value_of(tensor) is not None and len(g.shape(tensor)) == 2:
+        x = _swapped(g.stored(source)) if options["adj_x"] else g.stored(source)
+        matrix, scales = centred_weights(g, node, source, 0 if options["adj_y"] else 1)
+        matrix = matrix if options["adj_y"] else matrix.T
+        layer = Layer(
+            matrix, scales, None, POINT, "NONE", options["asymmetric_quantize_inputs"], _rounding(node, source)
+        )
+        return g.reshape(dense(g, x, layer, source, node.output), (*x.shape[:-1], len(matrix)))
+    require(source.type == tensor.type, "its dynamic-range weights are not one constant matrix")
+    # Floats hold the products of integers exactly, as long as their sums stay below 2 ** 24.
+    a, b = (
+        g.store(centred(g, t).astype(F32)) if t.quantization and t.type != "float32" else g.stored(t)
+        for t in (source, tensor)
+    )
+    a, b = _swapped(a) if options["adj_x"] else a, b if options["adj_y"] else _swapped(b)
+    if source.type == "float32":
+        return _matmul(g, a, b)
+    require(source.type == node.output.type == "int8" and a.dtype == F32, f"it has no compiled form for {source.type}")
+    reach = math.prod(max(held_zero(t), 255 - held_zero(t)) for t in (source, tensor))
+    depth, span = a.shape[-1], (1 << 24) // reach
+    parts = [[x.slice(x.rank - 1, k, min(span, depth - k)) for x in (a, b)] for k in range(0, depth, span)]
+    require(len(parts) <= 16 and depth == b.shape[-1], "its rows are very long, or do not fit")
+    sums = reduce(Expr.__add__, [_matmul(g, *part).astype(I32) for part in parts])
+    factor = np.float32(source.scale * tensor.scale).astype(np.float64) / node.output.scale
+    return saturated(times(sums, float(factor)), node.output)
+
+
+@lowers("TRANSPOSE_CONV")
+def transpose_conv(g: Graph, node: Node) -> View:
+    source, (_, height, width, outputs) = node.input(2), g.constant(node.input(0)).tolist()
+    weights, scales = centred_weights(g, node, source)
+    require(outputs == len(weights), "its shapes do not fit")
+    window = place_window((height, width), weights.shape[1:3], _spatial(node, "stride_{}"), node.options["padding"])
+    layer = Layer(
+        weights,
+        scales,
+        _bias(g, node.optional(3)),
+        window,
+        node.options["fused_activation_function"],
+        rounding=_rounding(node, source),
+    )
+    return _transposed(g, layer, (height, width), source, node.output)
+
+
+@lowers("Convolution2DTransposeBias")
+def transpose_conv_with_bias(g: Graph, node: Node) -> View:
+    source, (padding, stride_w, stride_h) = node.input(0), struct.unpack_from("<3i", node.custom_options)
+    require(padding == 1, "its padding is not SAME")
+    weights, scales = centred_weights(g, node, source)
+    require(weights.shape[1:3] == (stride_h, stride_w), "its filter is not the size of its stride")
+    size = g.shape(source)[1] * stride_h, g.shape(source)[2] * stride_w
+    window = place_window(size, weights.shape[1:3], (stride_h, stride_w), "SAME")
+    return _transposed(g, Layer(weights, scales, _bias(g, node.optional(2)), window), size, source, node.output)
+
+
+def _transposed(g: Graph, layer: Layer, size: Shape, source: Tensor, output: Tensor) -> View:
+    """The inverse of `layer.window`, as one plain convolution that gives each phase of the stride its own channels."""
+    x, window, (outputs, *_, depth) = g.stored(source), layer.window, layer.weights.shape
+    require(x.shape[1:] == (*window.output, depth), "its shapes do not fit")
+    (rows, columns), taps = window.strides, [-(-n // s) for n, s in zip(window.size, window.strides, strict=True)]
+    require(rows * columns <= 4 * math.prod(window.size), "its stride is much larger than its filter")
+    padded = np.zeros((outputs, taps[0] * rows, taps[1] * columns, depth), layer.weights.dtype)
+    padded[:, : window.size[0], : window.size[1]] = layer.weights
+    phases = padded.reshape(outputs, taps[0], rows, taps[1], columns, depth)[:, ::-1, :, ::-1].transpose(
+        2, 4, 0, 1, 3, 5
+    )
+    starts = [before for before, _ in window.padding]
+    blocks = [-(-(start + n) // s) for start, n, s in zip(starts, size, window.strides, strict=True)]
+    halo = tuple((n - 1, count - given) for n, count, given in zip(taps, blocks, window.output, strict=True))
+    plain = replace(
+        layer,
+        weights=phases.reshape(-1, *taps, depth),
+        scales=np.tile(np.broadcast_to(layer.scales, outputs), rows * columns),
+        bias=None if layer.bias is None else np.tile(layer.bias.ravel(), rows * columns),
+        window=Window(tuple(taps), (1, 1), (1, 1), halo, tuple(blocks)),
+    )
+    image = depth_to_space(g, g.store(plain.apply(g, x, source, output)), rows, columns)
+    return image.slice(1, starts[0], size[0]).slice(2, starts[1], size[1])

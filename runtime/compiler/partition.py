@@ -1,0 +1,123 @@
+"""Splits steps, for given input shapes, into a region that compiles, NumPy steps after it, and the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from runtime.compiler.ir.builder import NotCompiledError
+from runtime.compiler.ir.expressions import Expr
+from runtime.compiler.ir.views import View
+from runtime.compiler.lowering.graph import RULES, TYPES, Graph, held_type, to_port
+from runtime.errors import Error
+from runtime.executor import KernelStep
+from runtime.graph import Tensor
+from runtime.resolver import KERNEL_FAULTS
+
+#: Nodes that do no arithmetic. A region of these alone is faster on NumPy, which makes views.
+_MOVES = frozenset(
+    {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"}
+)
+
+
+@dataclass
+class Partition:
+    graph: Graph
+    #: The steps that the graph now covers, in kernels or by knowing their results.
+    lowered: list[KernelStep] = field(default_factory=list)
+    #: Those that run on NumPy right after, each with the reason.
+    refused: dict[KernelStep, str] = field(default_factory=dict)
+    #: Those that wait for the shapes of the refused steps' results.
+    rest: list[KernelStep] = field(default_factory=list)
+
+    @property
+    def worthwhile(self) -> bool:
+        computed = [
+            step for step in self.lowered if not all(t in self.graph.known for t in step.outputs) or step.stateful
+        ]
+        return any(step.node.code not in _MOVES for step in computed)
+
+
+def obstacle(step: KernelStep) -> str | None:
+    """Why a step cannot compile, whatever its shapes."""
+    if step.node.code not in RULES:
+        return "the operator has no compiled form"
+    tensors = [tensor for tensor in (*step.inputs, *step.outputs) if tensor and not tensor.is_constant]
+    if any(tensor.state_key for tensor in step.outputs):
+        return "its output is a variable"
+    return next((f"it has no compiled form for {t.type}" for t in tensors if t.type not in TYPES), None)
+
+
+def partition(steps: Sequence[KernelStep], graph: Graph) -> Partition:
+    result = Partition(graph)
+    after_region: set[Tensor | None] = set()
+    after_refused: set[Tensor | None] = set()
+    # Steps with effects keep their order: None stands for the state, as if they all read and wrote it.
+    for step in steps:
+        ordered = step.stateful or not step.outputs or bool(graph.context.model.callees(step.node))
+        reads = [*filter(None, step.inputs), *[None] * ordered]
+        waits, reason = not after_region.isdisjoint(reads), obstacle(step)
+        if not after_refused.isdisjoint(reads) or (waits and not reason):
+            result.rest.append(step)
+            after_refused.update(step.outputs, [None] * ordered)
+            continue
+        if not waits and not ordered and _fold(graph, step):
+            reason = None
+        elif not reason:
+            reason = _lower(graph, step)
+        if reason:
+            result.refused[step] = reason
+            after_region.update(step.outputs, [None] * ordered)
+        else:
+            result.lowered.append(step)
+    return result
+
+
+def _fold(graph: Graph, step: KernelStep) -> bool:
+    """Shapes are constants now, and so is whatever is computed from them alone."""
+    if not all(tensor is None or graph.value_of(tensor) is not None for tensor in step.inputs):
+        return False
+    try:
+        results = step([tensor and graph.value_of(tensor) for tensor in step.inputs], graph.context)
+    except Error:
+        return False
+    graph.context.free_bytes -= sum(result.nbytes for result in results)
+    graph.known.update(zip(step.outputs, results, strict=True))
+    return True
+
+
+def _lower(graph: Graph, step: KernelStep) -> str | None:
+    """None on success. A node that is malformed stays on NumPy too, whose kernel gives the proper error."""
+    graph.step, graph.origin = step, frozenset({step.node.index})
+    variables = graph.variables.copy() if step.stateful else graph.variables
+    try:
+        results = RULES[step.node.code](graph, step.node)
+        if isinstance(results, np.ndarray):
+            graph.known[step.node.output] = results
+            return None
+        views = [graph.store(result) for result in ([results] if isinstance(results, Expr) else results)]
+        if [view.dtype for view in views] != [held_type(tensor) for tensor in step.outputs]:
+            raise NotCompiledError("its outputs have unexpected types")
+        if not all(view.in_bounds for view in views):
+            raise NotCompiledError("a result is empty")
+    except (NotCompiledError, Error, MemoryError, *KERNEL_FAULTS) as reason:
+        graph.variables = variables  # Its kernels stay, but nothing reads their results.
+        return str(reason)
+    graph.values.update(zip(step.outputs, views, strict=True))
+    return None
+
+
+def export(graph: Graph, outputs: Sequence[Tensor]) -> Mapping[Tensor, View]:
+    """End a graph: write its outputs, and then its variables, to places that outlive the run."""
+    graph.origin = frozenset()
+    ports = {}
+    for tensor in outputs:
+        value = graph.stored(tensor)
+        ports[tensor] = port = graph.empty(value.shape, tensor.dtype, pinned=True)
+        graph.write(port, to_port(value, port))
+    assigned = [variable for variable in graph.variables.values() if variable.assigned]
+    # A new value may be a view of an old one, which must not be overwritten while it is still needed.
+    values = [graph.copy(variable.value) if variable.value.buffer.pinned else variable.value for variable in assigned]
+    for variable, value in zip(assigned, values, strict=True):
+        graph.write(variable.port, to_port(value, variable.port), commits=True)
+    return ports

@@ -1,0 +1,165 @@
+"""Merges kernels, so that intermediate values stay in registers and copies vanish."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
+
+from runtime.compiler.ir.expressions import Expr
+from runtime.compiler.ir.kernels import Kernel
+from runtime.compiler.ir.views import Buffer, View, compose, reshaped
+from runtime.graph import Shape
+
+T = TypeVar("T")
+
+#: Larger expressions compile slowly and spill registers.
+_MAX_NODES = 160
+
+
+class _MismatchError(Exception):
+    """Strides cannot express the merged kernel."""
+
+
+def _required(view: View | None) -> View:
+    if view is None:
+        raise _MismatchError
+    return view
+
+
+def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
+    schedule = _Schedule(without_dead(kernels))
+    for position in list(schedule.kernels):
+        while schedule.absorb_a_producer(position):
+            pass
+    for position in list(schedule.kernels):
+        schedule.elide_copy(position)
+    return [schedule.kernels[position] for position in sorted(schedule.kernels)]
+
+
+def without_dead(kernels: Sequence[Kernel]) -> list[Kernel]:
+    live, needed = [], set[Buffer]()
+    for kernel in reversed(kernels):
+        if any(target.buffer.pinned or target.buffer in needed for target in kernel.targets):
+            live.append(kernel)
+            needed.update(kernel.reads)
+    return live[::-1]
+
+
+class _Schedule:
+    """Kernels by position, with the positions of each buffer's readers and writers."""
+
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self.kernels: dict[int, Kernel] = {}
+        self.readers: defaultdict[Buffer, set[int]] = defaultdict(set)
+        self.writers: defaultdict[Buffer, set[int]] = defaultdict(set)
+        for position, kernel in enumerate(kernels):
+            self.put(position, kernel)
+
+    def put(self, position: int, kernel: Kernel | None) -> None:
+        if old := self.kernels.pop(position, None):
+            for view in old.views:
+                self.readers[view.buffer].discard(position)
+                self.writers[view.buffer].discard(position)
+        if kernel:
+            self.kernels[position] = kernel
+            for buffer in kernel.reads:
+                self.readers[buffer].add(position)
+            for target in kernel.targets:
+                self.writers[target.buffer].add(position)
+
+    def absorb_a_producer(self, position: int) -> bool:
+        """Merge in a kernel whose result only this one reads: element-wise ones first, and the latest first."""
+        consumer = self.kernels[position]
+        private = [b for b in consumer.reads if len(self.readers[b]) == len(self.writers[b]) == 1 and not b.pinned]
+        sources = [next(iter(self.writers[buffer])) for buffer in private]
+        for source in sorted(sources, key=lambda source: (self.kernels[source].core is not None, -source)):
+            producer = self.kernels[source]
+            if consumer.commits or len(producer.nodes) + len(consumer.nodes) > _MAX_NODES:
+                continue
+            if len(producer.targets) > 1 or not producer.targets[0].is_whole:
+                continue
+            try:
+                merged = _as_epilogue(producer, consumer) if producer.core else _inlined(producer, consumer)
+            except _MismatchError:
+                continue
+            self.put(source, None)
+            self.put(position, replace(merged, origins=producer.origins | consumer.origins))
+            return True
+        return False
+
+    def elide_copy(self, position: int) -> None:
+        """Move a buffer to where it is copied to. So padding and concatenation cost nothing."""
+        kernel = self.kernels[position]
+        source, target = kernel.values[0], kernel.targets[0]
+        if kernel.commits or len(kernel.targets) > 1 or not isinstance(source, View) or not source.is_whole:
+            return
+        buffer = source.buffer
+        if buffer.pinned or buffer.data is not None or _innermost_stride(target) != 1:
+            return
+
+        def relocate(view: View) -> View:
+            if view.buffer is not buffer:
+                return view
+            return _required(None if view.reach else compose(view, target, target.rank))
+
+        users = {user: self.kernels[user] for user in (self.readers[buffer] | self.writers[buffer]) - {position}}
+        try:
+            moved = {user: old.with_views(old.shape, relocate) for user, old in users.items()}
+        except _MismatchError:
+            return
+        self.put(position, None)
+        for user, new in moved.items():
+            self.put(user, replace(new, origins=new.origins | kernel.origins) if user in self.writers[buffer] else new)
+
+
+def _innermost_stride(view: View) -> int:
+    return next((stride for size, stride in zip(view.shape[::-1], view.strides[::-1], strict=True) if size > 1), 1)
+
+
+def _by_place(function: Callable[[View], T]) -> Callable[[View], T]:
+    """Views of the same elements get the same result, so that shared expressions stay shared."""
+    first: dict[tuple[object, Shape], View] = {}
+    remembered = cache(function)
+    return lambda view: remembered(first.setdefault((view.place, view.shape), view))
+
+
+def _inlined(producer: Kernel, consumer: Kernel) -> Kernel:
+    """The consumer, computing what it used to load. Nothing may be computed twice."""
+    buffer = producer.targets[0].buffer
+    loads = consumer.reads[buffer]
+    is_operand = (
+        consumer.core and consumer.core.op in ("product", "top") and any(v in consumer.core.operands for v in loads)
+    )
+    if is_operand or any(view.reach for view in loads):
+        raise _MismatchError
+    if sum({view.place: view.size for view in loads}.values()) > buffer.size:
+        raise _MismatchError
+
+    def compute(load: View) -> Expr:
+        if load.buffer is not buffer:
+            return load
+        return producer.with_loads(lambda view: _required(compose(load, view, view.rank))).values[0]
+
+    return consumer.with_loads(_by_place(compute))
+
+
+def _as_epilogue(producer: Kernel, consumer: Kernel) -> Kernel:
+    """The producer, going on to do the consumer's work on each result."""
+    assert producer.core
+    buffer = producer.targets[0].buffer
+    load, *others = consumer.reads[buffer]
+    if consumer.core or producer.core.op == "top" or any(v.reach or v.place != load.place for v in (load, *others)):
+        raise _MismatchError
+    order = sorted(range(load.rank), key=lambda axis: -load.strides[axis])
+    if not load.transpose(order).is_whole:
+        raise _MismatchError
+
+    def align(view: View) -> View:
+        aligned = _required(reshaped(view.transpose(order), producer.shape))
+        if _innermost_stride(aligned) not in (0, 1) and _innermost_stride(view) in (0, 1):
+            raise _MismatchError  # Whole vectors would turn into single elements.
+        return aligned
+
+    epilogue = consumer.with_loads(lambda view: producer.values[0] if view.buffer is buffer else align(view))
+    return replace(producer, targets=tuple(map(align, consumer.targets)), values=epilogue.values)

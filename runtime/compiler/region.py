@@ -1,0 +1,127 @@
+"""A run of nodes as one step of native code."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime.compiler.frame import Frame
+from runtime.compiler.ir.kernels import Kernel
+from runtime.compiler.partition import Partition, export
+from runtime.compiler.passes.fusion import fuse
+from runtime.compiler.program import Options, Program
+from runtime.context import Context
+from runtime.executor import Routine, read_variable
+from runtime.graph import Array, Tensor
+
+#: The numbers of rows that programs are compiled for. A block of rows reads each weight once.
+ROW_BLOCKS = (1, 4, 8, 16, 32)
+#: Rows are run in blocks only while a block's activations stay in the second-level cache.
+_BLOCK_ARENA_BYTES = 800_000
+
+
+class Region:
+    """Its frames' ports are its inputs, then its outputs, then its variables."""
+
+    def __init__(self, relower: Callable[[], Partition], part: Partition, outputs: Sequence[Tensor], options: Options):
+        self.steps = part.lowered
+        self.outputs = tuple(outputs)
+        #: The same steps on NumPy: for a state of another shape, and to say what an index out of range was.
+        self.reference: Routine
+        self._relower, self._options = relower, options
+        self.program = self._compile(part, 1)
+        self.inputs = tuple(part.graph.inputs)
+        self.variables = [(key, v.reader, v.assigned) for key, v in part.graph.variables.items()]
+        self._programs = {1: self.program}
+        self._idle: dict[int, list[Frame]] = {rows: [] for rows in ROW_BLOCKS}
+        self._compiling = threading.Lock()
+        self._first_output, self._first_variable = len(self.inputs), len(self.inputs) + len(self.outputs)
+
+    def _compile(self, part: Partition, rows: int) -> Program:
+        graph = part.graph
+        outputs = export(graph, self.outputs)
+        ports = [*graph.inputs.values(), *outputs.values(), *(variable.port for variable in graph.variables.values())]
+        kernels: list[Kernel] = fuse(graph.kernels)
+        return Program(kernels, ports, graph.fault, self._options, rows)
+
+    @property
+    def nbytes(self) -> int:
+        programs = list(self._programs.values())
+        constants = {id(blob): blob.nbytes for program in programs for blob in program.constants}
+        arenas = (program.arena_bytes * max(len(self._idle[program.rows]), 1) for program in programs)
+        return sum(constants.values()) + sum(arenas) + sum(program.library.nbytes for program in programs)
+
+    def _frame(self, program: Program, context: Context) -> Frame:
+        if program.arena_bytes > context.free_bytes:
+            raise context.over_budget(f"a working memory of {program.arena_bytes} bytes")
+        try:
+            return self._idle[program.rows].pop()
+        except IndexError:
+            return Frame(program)
+
+    def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
+        frame = self._frame(self.program, context)
+        if self.variables and not self.load_state(frame, context.state):
+            self._idle[1].append(frame)
+            return self.reference(arguments, context)
+        for port, argument in zip(frame.ports, arguments, strict=False):
+            port[...] = argument
+        frame.run()
+        if frame.fault[0]:
+            return self.reference(arguments, context)
+        results = [port.copy() for port in frame.ports[self._first_output : self._first_variable]]
+        if self.variables:
+            self.save_state(frame, context.state)
+        self._idle[1].append(frame)
+        return results
+
+    def load_state(self, frame: Frame, state: dict[str, Any]) -> bool:
+        """False if a variable is not what the code was compiled for."""
+        for port, (key, reader, _) in zip(frame.ports[self._first_variable :], self.variables, strict=True):
+            if reader:
+                value = read_variable(reader, state) if reader.state_key else state.get(key)
+                if not isinstance(value, np.ndarray) or value.shape != port.shape or value.dtype != port.dtype:
+                    return False
+                port[...] = value
+        return True
+
+    def save_state(self, frame: Frame, state: dict[str, Any]) -> None:
+        for port, (key, _, assigned) in zip(frame.ports[self._first_variable :], self.variables, strict=True):
+            if assigned:
+                state[key] = port.copy()
+
+    def run_rows(self, arguments: Sequence[Array], context: Context) -> list[Array] | None:
+        """Run a stateless region once for each index of its arguments' first axis. None if a row is at fault."""
+        count = len(arguments[0])
+        program = self._program_for(count)
+        places = self.program.ports[self._first_output :]
+        results = [np.empty(context.reserve((count, *port.shape), port.dtype), port.dtype) for port in places]
+        frame = self._frame(program, context)
+        arguments = [np.ascontiguousarray(argument) for argument in arguments]
+        for start in range(0, count, program.rows_per_call):
+            context.check_deadline()
+            rows = slice(start, start + program.rows_per_call)
+            frame.run_rows([x[rows] for x in arguments], [result[rows] for result in results])
+        if frame.fault[0]:
+            return None
+        self._idle[program.rows].append(frame)
+        return results
+
+    def _program_for(self, count: int) -> Program:
+        """While another thread compiles a block, this one makes do with those that exist. Results are the same."""
+        single = self.program
+        blocks = [rows for rows in ROW_BLOCKS if rows * single.arena_bytes <= _BLOCK_ARENA_BYTES or rows == 1]
+        if single.weight_bytes < single.arena_bytes:  # There is little to gain from reusing weights.
+            return single
+
+        def best(choices: Sequence[int]) -> int:
+            return min(choices, key=lambda rows: -(-count // rows) * (rows + 4))  # Reading weights costs about 4 rows.
+
+        rows = best(blocks)
+        if rows not in self._programs and self._compiling.acquire(blocking=False):
+            try:
+                self._programs[rows] = self._compile(self._relower(), rows)
+            finally:
+                self._compiling.release()
+        return self._programs[best(list(self._programs))]

@@ -1,0 +1,86 @@
+"""Runs one signature on checked arrays, by the shortest way that their shapes allow."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from runtime.compiler.region import Region
+from runtime.context import Context, Limits
+from runtime.engine import Engine
+from runtime.errors import InputError
+from runtime.graph import Array, Signature
+from runtime.inputs import count_rows
+from runtime.rows import rows_independent
+
+#: Up to this many independent rows run one by one, so that every size of batch does not compile anew.
+_SEPARATE_ROWS = 64
+
+
+class Entry:
+    def __init__(self, engine: Engine, signature: Signature) -> None:
+        self._engine, self.signature, self._subgraph = engine, signature, signature.subgraph
+        graph = engine.model.subgraphs[signature.subgraph]
+        self._inputs, self._outputs = graph.inputs, graph.outputs
+        self._names = {tensor: name for name, tensor in signature.inputs.items()}
+        self.stateful = engine.is_stateful(signature.subgraph)
+
+    @cached_property
+    def rows_independent(self) -> bool:
+        return not self.stateful and rows_independent(self._engine.plan(self._subgraph))
+
+    def run(self, inputs: Mapping[str, Array], state: dict[str, Any] | None, limits: Limits) -> dict[str, Array]:
+        """Updates `state` if the run succeeds."""
+        rows = count_rows(self.signature, inputs)
+        arguments = [inputs[self._names[tensor]] for tensor in self._inputs]
+        context = self._engine.context(self._subgraph, state or {}, limits)
+        context.check_deadline()
+        if state is not None and self.stateful:
+            if rows:
+                raise InputError(f"a run with a state takes one row, not {rows}")
+            # The state may come to hold a view of an input, which the caller is free to overwrite.
+            results = self._engine.run(self._subgraph, [x.copy() for x in arguments], context)
+            state.clear()
+            state.update(context.state)
+        elif rows or self._has_several_rows(arguments):
+            results = self._run_rows(arguments, context, must_split=bool(rows))
+        elif not self.stateful and (region := self._engine.whole_region(self._subgraph, [x.shape for x in arguments])):
+            results = self._in_order(region, region([inputs[self._names[t]] for t in region.inputs], context))
+        else:
+            results = self._engine.run(self._subgraph, arguments, context)
+        by_tensor = dict(zip(self._outputs, results, strict=True))
+        return {name: by_tensor[tensor] for name, tensor in self.signature.outputs.items()}
+
+    def _in_order(self, region: Region, results: Sequence[Array]) -> list[Array]:
+        by_tensor = dict(zip(region.outputs, results, strict=True))
+        return [by_tensor[tensor] for tensor in self._engine.plan(self._subgraph).outputs]
+
+    def _has_several_rows(self, arguments: Sequence[Array]) -> bool:
+        counts = {x.shape[0] if x.ndim else 0 for x in arguments}
+        return len(counts) == 1 and counts.pop() > 1 and self.rows_independent
+
+    def _run_rows(self, arguments: Sequence[Array], context: Context, must_split: bool) -> list[Array]:
+        count, shapes = len(arguments[0]), [(1, *x.shape[1:]) for x in arguments]
+        region = None if self.stateful else self._engine.whole_region(self._subgraph, shapes)
+        if region and region.inputs:
+            by_tensor = dict(zip(self._inputs, arguments, strict=True))
+            if (stacks := region.run_rows([by_tensor[tensor] for tensor in region.inputs], context)) is not None:
+                return [_joined(stack) for stack in self._in_order(region, stacks)]
+        specializer = self._engine.specializer(self._subgraph)
+        if not must_split and (count > _SEPARATE_ROWS or not specializer or not any(specializer.regions())):
+            return self._engine.run(self._subgraph, arguments, context)
+        initial, results = context.state, []
+        for row in range(count):
+            context.check_deadline()
+            context.state = dict(initial)
+            results.append(self._engine.run(self._subgraph, [x[row : row + 1] for x in arguments], context))
+            context.free_bytes -= sum(result.nbytes for result in results[-1])
+        if len({tuple(result.shape for result in row) for row in results}) > 1:
+            raise InputError("the rows give outputs of different shapes; send them one at a time")
+        return [_joined(np.stack(parts)) for parts in zip(*results, strict=True)]
+
+
+def _joined(stack: Array) -> Array:
+    """Results of one row each, stacked: the rows take the place of a first axis of one."""
+    return stack[:, 0] if stack.shape[1:2] == (1,) else stack
