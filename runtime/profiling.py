@@ -54,7 +54,7 @@ def profile(engine: Engine, subgraph: int, arguments: Sequence[Array], repeats: 
 
 def _calls(step: Step, values: dict[Tensor, Any], context: Context) -> Iterator[tuple[Step, list[Any]]]:
     """Run a step, giving each of its innermost steps with its arguments just before it runs."""
-    arguments = [tensor and values.get(tensor, tensor.data) for tensor in step.inputs]
+    arguments: list[Any] = [tensor and values.get(tensor, tensor.data) for tensor in step.inputs]
     if isinstance(step, Specializer):
         step = step.routine([np.shape(argument) for argument in arguments])
     if isinstance(step, Routine):

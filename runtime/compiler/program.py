@@ -127,7 +127,7 @@ def _load_code(tilings: Sequence[Tiling], options: Options) -> tuple[Library, li
 
 def _lay_out_constants(buffers: Iterable[Buffer]) -> tuple[list[Array], dict[Buffer, int]]:
     """Two blocks of memory, for the large constants and the small ones, with equal contents stored once."""
-    blobs, addresses = [], {}
+    blobs, addresses = [], dict[Buffer, int]()
     for large in (True, False):
         digests = {b: _digest(b) for b in buffers if (b.nbytes >= _LARGE_CONSTANT_BYTES) == large}
         distinct = {digest: buffer for buffer, digest in digests.items()}

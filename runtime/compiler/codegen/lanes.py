@@ -52,7 +52,7 @@ def evaluate(cursor: Cursor, roots: Sequence[Expr], lanes: Lanes, core: Value | 
             assert core
             values[node] = core
         elif node.op in _INDIRECT:
-            values[node] = _INDIRECT[node.op](cursor, node, *args, lanes)
+            values[node] = _INDIRECT[node.op](cursor, node, args[0], args[1], lanes)
         else:
             values[node] = operate(cursor.code, node.op, args, node.args[-1].dtype, node.dtype)
     return [values[root] for root in roots]

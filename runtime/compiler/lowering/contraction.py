@@ -47,7 +47,7 @@ _NARROW = 1
 
 
 def is_narrow(channels: int, weights: Array) -> bool:
-    return len(weights) * weights.shape[3] <= _NARROW * channels
+    return bool(len(weights) * weights.shape[3] <= _NARROW * channels)
 
 
 def _by_reduction(g: Graph, left: View, weights: Array) -> View:

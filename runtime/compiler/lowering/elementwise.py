@@ -108,7 +108,7 @@ def add_n(g: Graph, node: Node) -> Expr:
     terms = [g.stored(node.input(position)) for position in range(len(node.inputs))]
     require(len(terms) <= 32 and len({term.shape for term in terms}) == 1, "its terms are many, or differ in shape")
     require(terms[0].dtype.itemsize >= 4, "its terms are narrow integers")
-    return reduce(Expr.__add__, terms)
+    return reduce(Expr.__add__, list[Expr](terms))
 
 
 @lowers("MAXIMUM", "MINIMUM")
@@ -140,9 +140,10 @@ def floor_division(g: Graph, node: Node) -> Expr:
     x, divisor = g.stored(node.input(0)), g.constant(node.input(1))
     plain = x.dtype == I32 and divisor.size == 1 and divisor.ndim <= x.rank and divisor.item() > 0
     require(plain, "it compiles only for int32 by one positive constant")
-    quotient = x / divisor.item()
-    quotient = (quotient - 1).where(quotient * divisor.item() > x, quotient)
-    return quotient if node.name == "FLOOR_DIV" else x - quotient * divisor.item()
+    by = int(divisor.item())
+    quotient = x / by
+    quotient = (quotient - 1).where(quotient * by > x, quotient)
+    return quotient if node.name == "FLOOR_DIV" else x - quotient * by
 
 
 @lowers(*_COMPARISONS)

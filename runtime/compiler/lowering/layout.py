@@ -34,7 +34,7 @@ def views(g: Graph, node: Node) -> list[View]:
     source = node.input(position)
     x = g.stored(source)
     blank = np.empty(x.shape, source.dtype)
-    results = g.reference(*(blank if n == position else t and g.constant(t) for n, t in enumerate(node.inputs)))
+    results = g.reference(*(blank if n == position else g.constant(node.input(n)) for n in range(len(node.inputs))))
     require(all(result.size and np.may_share_memory(result, blank) for result in results), "a result is empty")
     require_mostly_read(g, source, sum(result.size for result in results))
     return [_viewed(g, x, blank, result) for result in results]

@@ -74,6 +74,6 @@ def _as_linear(g: Graph, node: Node) -> Expr | None:
         least = int(needed.max(initial=natural - 1024, where=wanted > low))
         if least <= (needed + (1 << bits) - 1).min(initial=natural + 1024, where=wanted < high):
             total = g.stored(first).astype(I32) * np.int32(p) + g.stored(second).astype(I32) * np.int32(q)
-            steps = (total + np.int64(least).astype(I32)) >> np.int32(bits)
+            steps: Expr = (total + np.int64(least).astype(I32)) >> np.int32(bits)
             return (steps.clamp(np.int32(low), np.int32(high)) if (low, high) != (0, 255) else steps).saturate(U8)
     return None

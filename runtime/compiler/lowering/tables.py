@@ -19,4 +19,4 @@ def look_up(table: Array, x: Expr) -> Expr:
 def every_value(tensor: Tensor) -> Array:
     """All the values of a tensor, in the order that `look_up` needs."""
     patterns = np.arange(1 << 8 * tensor.dtype.itemsize).astype(held_type(tensor))
-    return (patterns ^ bias_of(tensor)).view(tensor.dtype)
+    return np.asarray(patterns ^ bias_of(tensor)).view(tensor.dtype)
