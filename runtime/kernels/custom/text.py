@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from runtime.context import Context
-from runtime.format.flatbuffer import Schema, decode
+from runtime.format.flatbuffer import Schema, Table, decode
 from runtime.graph import Array
 from runtime.kernels import ragged
 from runtime.kernels.string_tensors import reserve_text
@@ -24,9 +24,9 @@ _SCHEMA = Schema(
 )
 
 
-def _words(values: Sequence[float], code: str) -> Sequence[int]:
-    """A view of 32-bit numbers that gives plain Python ones, which are much quicker one at a time than NumPy's."""
-    return memoryview(np.asarray(values, code).view(np.uint8)).cast(code)  # type: ignore[call-overload,no-any-return]
+def _nodes(trie: Table | None) -> Sequence[int]:
+    """A view that gives plain integers, which are much quicker one at a time than NumPy's."""
+    return np.asarray(trie["nodes"] if trie else (), np.uint32).view(np.uint8).data.cast("I")
 
 
 def _prefixes(trie: Sequence[int], text: bytes, start: int) -> Iterator[tuple[int, int]]:
@@ -52,8 +52,7 @@ class _Encoder:
         self.config = config = decode(np.ascontiguousarray(model).data, _SCHEMA, "Encoder")
         if config["version"] or not config["pieces"]:
             raise ValueError("the first input is not a compiled SentencePiece model")
-        self.pieces = _words(config["pieces"]["nodes"], "I")
-        self.rules = _words(config["normalized_prefixes"]["nodes"] if config["normalized_prefixes"] else (), "I")
+        self.pieces, self.rules = _nodes(config["pieces"]), _nodes(config["normalized_prefixes"])
         self.replacements = bytes(config["normalized_replacements"])
         self.context = context
 

@@ -147,7 +147,7 @@ def lookup_table_import(handle: Array, keys: Array, values: Array, *, context: C
 
 @flex("InitializeTableFromDataset", types=_HANDLE, stateful=True)
 def initialize_from_dataset(handle: Array, dataset: Array, *, context: Context) -> None:
-    keys, values = [], []
+    keys, values = list[Array](), list[Array]()
     for key, value in elements(dataset, context):
         context.reserve((len(keys), 256), np.uint8)  # A dataset may be endless, and each scalar is an array of its own.
         keys.append(key)

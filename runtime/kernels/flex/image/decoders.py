@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: The most that one file may hold, over all of its frames, whatever the memory budget.
 MAX_PIXELS = 2**26
+#: Each scan of a progressive JPEG is a pass over the whole image, and the deadline cannot interrupt the decoder.
+MAX_JPEG_SCANS = 200
 
 _SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WEBP"}
 _FORMATS_TAKEN = {"DecodeImage": tuple(_SIGNATURES.values()), "DecodeBmp": ("BMP",), "DecodeAndCropJpeg": ("JPEG",)}
@@ -89,6 +91,8 @@ def _opened(data: bytes, format: str) -> Iterator["ImageFile"]:
 def _jpeg(data: bytes, channels: int, ratio: int, options: Mapping[str, Any], context: Context) -> Array:
     if channels == 4:
         raise ValueError("a JPEG file decodes to 1 or 3 channels, not 4")
+    if data.count(b"\xff\xda") > MAX_JPEG_SCANS:
+        raise ValueError(f"the JPEG file has more than {MAX_JPEG_SCANS} scans; save it as a baseline JPEG")
     with _opened(data, "JPEG") as file:
         width, height = file.size
         _admit(1, height, width, 1, context)
@@ -136,7 +140,8 @@ def _png_16_bit(data: bytes, stored: int) -> Array:
     if stored == 2:
         return decoded("RGBA").view(">u2").astype(np.uint16)
     mode = "RGBA"[:stored]
-    return decoded(f"{mode};16B").astype(np.uint16) << 8 | decoded(f"{mode};16L")
+    pixels: Array = decoded(f"{mode};16B").astype(np.uint16) << 8 | decoded(f"{mode};16L")
+    return pixels
 
 
 def _frames(data: bytes, format: str, channels: int, first_only: bool, context: Context) -> Array:

@@ -1,6 +1,7 @@
 """Resampling images of [batch, height, width, channels]. Coordinates are float32, to round as TensorFlow's do."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def _resized_shape(images: Array, count: int, size: Array, context: Context) -> 
     return count, height, width, images.shape[3]
 
 
-def check_centres(node: Node) -> dict[str, bool]:
+def check_centres(node: Node) -> dict[str, Any]:
     centres = {name: node.options.get(name, False) for name in ("align_corners", "half_pixel_centers")}
     if all(centres.values()):
         raise UnsupportedError("align_corners and half_pixel_centers cannot both be set", "invalid_node")
@@ -137,7 +138,8 @@ def _reflect(x: Array, size: int) -> Array:
     phase = np.fmod(x, 2 * size)
     before = np.where(phase < -size, phase + 2 * size, -phase - 1)
     after = np.where(phase >= size, 2 * size - phase - 1, phase)
-    return np.where(x < 0, before, np.where(x > size - 1, after, x)).clip(0, size - 1)
+    reflected: Array = np.where(x < 0, before, np.where(x > size - 1, after, x)).clip(0, size - 1)
+    return reflected
 
 
 def _wrap(x: Array, size: int) -> Array:

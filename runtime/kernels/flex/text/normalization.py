@@ -9,6 +9,18 @@ from runtime.kernels.flex.text.characters import pattern
 from runtime.kernels.string_tensors import map_strings
 from runtime.registry import STRING, Kernel, flex
 
+#: The standard library sorts a run of combining marks in quadratic time. Unicode's stream-safe text has at most 30.
+MAX_MARKS = 1000
+
+
+def _decode(raw: bytes, errors: str) -> str:
+    text = raw.decode(errors=errors)
+    if len(text) > MAX_MARKS and not text.isascii():
+        runs = pattern(r"[\p{M}\p{Grapheme_Extend}\p{Default_Ignorable_Code_Point}]+").findall(text)
+        if max(map(len, runs), default=0) > MAX_MARKS:
+            raise ValueError(f"a string has more than {MAX_MARKS} combining marks in a row")
+    return text
+
 
 @flex("CaseFoldUTF8", types=STRING)
 def case_fold(x: Array, *, context: Context) -> Array:
@@ -17,7 +29,7 @@ def case_fold(x: Array, *, context: Context) -> Array:
     def fold(raw: bytes) -> bytes:
         if raw.isascii():
             return raw.lower()
-        text = raw.decode(errors="surrogateescape")
+        text = _decode(raw, "surrogateescape")
         for _ in range(2):  # Decomposing can uncover capitals, and folding can uncover what decomposes.
             text = unicodedata.normalize("NFKD", text.casefold())
         visible = pattern(r"\p{Default_Ignorable_Code_Point}").sub("", text)
@@ -34,7 +46,7 @@ def normalize(node: Node) -> Kernel:
     errors = "replace" if form.endswith("D") else "surrogateescape"
 
     def normalize_one(raw: bytes) -> bytes:
-        return unicodedata.normalize(form, raw.decode(errors=errors)).encode(errors=errors)
+        return unicodedata.normalize(form, _decode(raw, errors)).encode(errors=errors)
 
     def run(x: Array, *, context: Context) -> tuple[Array, ...]:
         # Only FindSourceOffsets reads an offsets map, and it is not allowlisted. The source text stands for the map.
