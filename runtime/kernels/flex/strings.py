@@ -111,7 +111,7 @@ def string_split(x: Array, delimiter: Array, *, skip_empty: bool = True, context
         tokens = re.split(b"[%b]" % delimiters, text)
         return filter(None, tokens) if skip_empty else tokens
 
-    return _as_sparse(map(split, x), context)
+    return _as_sparse(map(split, x.flat), context)
 
 
 @flex("StringSplitV2", types=STRING)
@@ -124,7 +124,7 @@ def string_split_v2(x: Array, separator: Array, *, maxsplit: int = -1, context: 
         tokens = text.split(separator.item() or None, maxsplit)
         return [*tokens, b""] if not separator.item() and len(tokens) == maxsplit else tokens
 
-    return _as_sparse(map(split, x), context)
+    return _as_sparse(map(split, x.flat), context)
 
 
 def _as_sparse(rows: Iterable[Iterable[bytes]], context: Context) -> tuple[Array, ...]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 #: The most that one file may hold, over all of its frames, whatever the memory budget.
 MAX_PIXELS = 2**26
 #: Each scan of a progressive JPEG is a pass over the whole image, and the deadline cannot interrupt the decoder.
-MAX_JPEG_SCANS = 200
+MAX_JPEG_SCANS = 1000
 
 _SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP", b"RIFF": "WEBP"}
 _FORMATS_TAKEN = {"DecodeImage": tuple(_SIGNATURES.values()), "DecodeBmp": ("BMP",), "DecodeAndCropJpeg": ("JPEG",)}

@@ -65,30 +65,27 @@ def _pieces(serialized: bytes) -> list[_Piece]:
     return [_Piece(b"".join(piece[1]), *(sum(piece[number]) for number in (2, 4, 5))) for piece in messages]
 
 
-def _segmentations(processor: Any, text: bytes, best: int, alpha: float, all_best: bool) -> list[list[_Piece]]:
+def _segmentations(processor: Any, text: bytes, best: int, alpha: float, all_best: bool, ids: bool) -> list[list[Any]]:
+    """Rows of ids, which the library gives many times quicker, or else of pieces."""
     if best > _MAX_BEST or (all_best and best < 1):
         raise ValueError(f"nbest_size must be at most {_MAX_BEST}, and at least 1 with return_nbest; it is {best}")
+    form = int if ids else "serialized_proto"
     try:
         if all_best:
-            return list(
-                map(_pieces, fields(processor.NBestEncode(text, nbest_size=best, out_type="serialized_proto"))[1])
-            )
-        sampled = best not in (0, 1)
-        return [
-            _pieces(
-                processor.Encode(
-                    text, enable_sampling=sampled, nbest_size=best, alpha=alpha, out_type="serialized_proto"
-                )
-            )
-        ]
+            found = processor.NBestEncode(text, nbest_size=best, out_type=form)
+            rows = found if ids else fields(found)[1]
+        else:
+            sampled = best not in (0, 1)
+            rows = [processor.Encode(text, enable_sampling=sampled, nbest_size=best, alpha=alpha, out_type=form)]
     except RuntimeError as error:
         raise ValueError(f"SentencePiece cannot encode a string ({error})") from None
+    return list(rows if ids else map(_pieces, rows))
 
 
-def _marker(processor: Any, id: int) -> _Piece:
+def _marker(processor: Any, id: int, as_id: bool) -> _Piece | int:
     if id < 0:
         raise ValueError("add_bos or add_eos is set, and the SentencePiece model has no such piece")
-    return _Piece(processor.IdToPiece(id).encode(), id, 0, 0)
+    return id if as_id else _Piece(processor.IdToPiece(id).encode(), id, 0, 0)
 
 
 @flex("SentencepieceTokenizeOp", "SentencepieceTokenizeWithOffsetsOp", types=_HANDLE, stateful=True)
@@ -106,18 +103,20 @@ def tokenize(
     context: Context,
 ) -> tuple[Array, ...]:
     """An nbest_size other than 0 or 1 samples a segmentation at random, unless all the best ones are asked for."""
-    processor, pieces, lengths = _processor(handle.item()), list[_Piece](), []
-    before = [_marker(processor, processor.bos_id())] if add_bos else []
-    after = [_marker(processor, processor.eos_id())] if add_eos else []
+    processor, pieces, lengths = _processor(handle.item()), list[_Piece | int](), []
+    only_ids = len(node.outputs) == 2 and node.output.type != "string"
+    before = [_marker(processor, processor.bos_id(), only_ids)] if add_bos else []
+    after = [_marker(processor, processor.eos_id(), only_ids)] if add_eos else []
     for text, count, smoothing in np.broadcast(x.ravel(), best, alpha):
         reserve_text(256 * (len(pieces) + len(text) * max(int(count), 1)), context)  # A byte may become a piece.
-        for row in _segmentations(processor, text, int(count), float(smoothing), return_nbest):
+        for row in _segmentations(processor, text, int(count), float(smoothing), return_nbest, only_ids):
             pieces += [*before, *row, *after][:: -1 if reverse else 1]
             lengths.append(len(before) + len(row) + len(after))
+    if only_ids:
+        return np.array(pieces), ragged.splits_of(lengths)
     texts, ids, starts, ends = np.array(pieces, object).reshape(-1, 4).T
-    return (texts if node.output.type == "string" else ids, ragged.splits_of(lengths), starts, ends)[
-        : len(node.outputs)
-    ]
+    values = texts if node.output.type == "string" else ids
+    return (values, ragged.splits_of(lengths), starts, ends)[: len(node.outputs)]
 
 
 @flex("SentencepieceDetokenizeOp", types=_HANDLE)
