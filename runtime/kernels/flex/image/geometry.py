@@ -146,7 +146,7 @@ def _wrap(x: Array, size: int) -> Array:
     # TensorFlow counts the turns in units of size - 1, and then moves by whole sizes.
     turns = np.where(x < 0, np.trunc(-x / (size - 1)) + 1, np.where(x > size - 1, -np.trunc(x / (size - 1)), 0))
     wrapped: Array = (x + size * turns).clip(0, size - 1)
-    return wrapped if size > 1 else np.zeros_like(x)
+    return wrapped if size > 1 else np.zeros(x.shape, x.dtype)
 
 
 _FILL_MODES: Mapping[bytes, Callable[[Array, int], Array]] = {

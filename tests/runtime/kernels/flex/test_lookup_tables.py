@@ -9,7 +9,9 @@ from tests.support.models import Graph, T, build, const
 def registry_of(key):
     """A model that answers whether it has seen a key before, and then remembers it."""
     keys = T(key.shape, "string" if key.dtype.hasobject else "int64", name="key")
-    reserved = [const(np.full(key.shape[1:], fill, key.dtype)) for fill in ((b"", b"$") if key.dtype.hasobject else (0, -1))]
+    reserved = [
+        const(np.full(key.shape[1:], fill, key.dtype)) for fill in ((b"", b"$") if key.dtype.hasobject else (0, -1))
+    ]
     table, seen = T(type="resource"), T((1,), "bool", name="seen")
     ops = [
         flex_op("MutableDenseHashTableV2", reserved, [table], key_dtype=DType(keys.type), value_dtype=DType("bool")),
