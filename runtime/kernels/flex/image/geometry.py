@@ -129,7 +129,8 @@ def crop_and_resize(
 
 def crop_positions(start: Array, end: Array, old: int, new: int) -> Array:
     if new == 1:
-        return 0.5 * (start + end) * (old - 1)
+        middle: Array = 0.5 * (start + end) * (old - 1)
+        return middle
     positions: Array = start * (old - 1) + np.arange(new, dtype=np.float32) * ((end - start) * (old - 1) / (new - 1))
     return positions
 
@@ -146,7 +147,7 @@ def _wrap(x: Array, size: int) -> Array:
     # TensorFlow counts the turns in units of size - 1, and then moves by whole sizes.
     turns = np.where(x < 0, np.trunc(-x / (size - 1)) + 1, np.where(x > size - 1, -np.trunc(x / (size - 1)), 0))
     wrapped: Array = (x + size * turns).clip(0, size - 1)
-    return wrapped if size > 1 else np.zeros(x.shape, x.dtype)
+    return wrapped if size > 1 else np.zeros_like(x)
 
 
 _FILL_MODES: Mapping[bytes, Callable[[Array, int], Array]] = {
