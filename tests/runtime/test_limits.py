@@ -35,7 +35,7 @@ def test_only_what_is_held_at_once_counts(backend):
     chain = [Op("NEG", [source], [result]) for source, result in pairwise(tensors)]
     assert session(backend, *chain).run({"t0": x}, limits=MEGABYTE)["t10"][0] == 1
     with pytest.raises(runtime.MemoryBudgetError):
-        session(backend, *chain, Op("ADD_N", tensors, [T(x.shape)])).run({"t0": x}, limits=MEGABYTE)
+        session(backend, *chain, Op("CONCATENATION", tensors, [T((11 * x.size,))])).run({"t0": x}, limits=MEGABYTE)
 
 
 def test_rows_that_run_one_by_one_share_the_budget(backend):
