@@ -14,6 +14,8 @@ from runtime.registry import BOOL, NUMBERS
 def gather(x: Array, indices: Array, *, axis: int = 0, batch_dims: int = 0, context: Context) -> Array:
     """Slices of x along an axis. The first `batch_dims` dimensions of x and of the indices go together."""
     axis = axis_of(axis, x.ndim)
+    if indices.ndim == batch_dims == 0 and 0 <= (index := indices.item()) < x.shape[axis]:
+        return x[*[slice(None)] * axis, index, ...]  # How a recurrent loop reads each step, so it is worth a view.
     shared = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     if not 0 <= shared <= min(axis, indices.ndim) or x.shape[:shared] != indices.shape[:shared]:
         shapes = f"the shapes {list(x.shape)} and {list(indices.shape)}"
