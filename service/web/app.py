@@ -16,6 +16,7 @@ from service.web import schemas
 from service.web.gateway import Gateway
 from service.web.openapi import complete_schema
 from service.web.routes import health, models, open_inference, operators, tf_serving
+from service.web.routes.console import add_console
 
 
 class _Routes(FastAPI):
@@ -44,6 +45,7 @@ def create_app(services: Services) -> ASGIApp:
     app.state.services = services
     for module in (models, operators, health, open_inference, tf_serving):
         app.include_router(module.router)
+    add_console(app)
     return Gateway(services, app)
 
 

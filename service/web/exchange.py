@@ -64,6 +64,8 @@ class Exchange:
             raise too_large("the body's size in bytes", self._limit, self._setting)
         message = await self._receive()
         if message["type"] == "http.disconnect":
+            if self.status:  # A file that is being sent listens for this, and gets it at its normal end too.
+                return message
             raise client_gone()
         self._received += len(message["body"])
         if self._received > self._limit:
