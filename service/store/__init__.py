@@ -6,4 +6,10 @@ from service.store.interface import Store
 
 def open_store(location: str) -> Store:
     """Called in each worker, after it has forked."""
-    return FolderStore(location)
+    if not location.startswith("s3://"):
+        return FolderStore(location)
+    try:
+        from service.store.bucket import BucketStore
+    except ModuleNotFoundError as error:
+        raise OSError(f'{location} needs the s3 extra; install it with pip install ".[s3]"') from error
+    return BucketStore(location)
