@@ -20,8 +20,12 @@ store:
 # Without an admin key, nobody can upload or delete.
 existingSecrets: []
 
-# Any other setting, such as TFLSERVE_WORKERS: 2.
-env: {}
+# Any other setting, such as TFLSERVE_THREADS: 2.
+env:
+  # By default there is a worker for each core of the CPU limit or, with no limit, of the whole node.
+  TFLSERVE_WORKERS: 1
+  # Well under the memory limit below.
+  TFLSERVE_MODEL_MEMORY: 2GiB
 
 serviceAccountName: ""
 podAnnotations: {}

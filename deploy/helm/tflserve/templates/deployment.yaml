@@ -23,6 +23,8 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ .Values.serviceAccountName | quote }}
+      # The pause before a stop, and then the 30 s that an accepted request may take.
+      terminationGracePeriodSeconds: 45
       automountServiceAccountToken: false
       # A Service named tflserve would otherwise set TFLSERVE_PORT to "tcp://...".
       enableServiceLinks: false

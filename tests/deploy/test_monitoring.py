@@ -1,0 +1,89 @@
+"""The Compose file and its Prometheus, against a running server."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from tests.support.programs import ROOT, eventually, free_port, program, read_sample, run, running, tflserve
+
+pytestmark = pytest.mark.slow
+
+DEPLOY = ROOT / "deploy"
+ALERTS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+PANEL_QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with tflserve(tmp_path_factory.mktemp("server")) as replica:
+        yield replica
+
+
+@pytest.fixture(scope="module")
+def ask(server, tmp_path_factory):
+    """A function that calls the API of a Prometheus with the shipped files, changed only in target and pace."""
+    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
+    for file in (DEPLOY / "prometheus").iterdir():
+        text = file.read_text().replace("tflserve:8000", server.url.removeprefix("http://"))
+        (folder / file.name).write_text(text.replace("interval: 15s", "interval: 1s"))
+
+    def call(route: str, **parameters: str):
+        return httpx.get(f"http://{address}/api/v1/{route}", params=parameters).raise_for_status().json()["data"]
+
+    def has_seen_traffic() -> list:
+        assert read_sample(server.url) == "seven"
+        return call("query", query='rate(tflserve_requests_total{outcome="ok"}[1m]) > 0')["result"]
+
+    flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
+    with running(program("prometheus"), *flags, f"--web.listen-address={address}", ready=f"http://{address}/-/ready"):
+        eventually(has_seen_traffic)
+        yield call
+
+
+def test_promtool_accepts_the_configuration_and_the_rules():
+    assert f"{len(ALERTS)} rules found" in run(
+        program("promtool"), "check", "config", DEPLOY / "prometheus/prometheus.yml"
+    )
+
+
+@pytest.mark.parametrize(
+    "query", [*PANEL_QUERIES, *(alert["expr"] for alert in ALERTS), json.dumps(DASHBOARD["templating"])]
+)
+def test_every_selector_finds_a_series(ask, query):
+    selectors = re.findall(r"\b(?:tflserve_\w+|up)\b(?:\{[^}]*\})?", query.replace("$model", "digits"))
+    assert selectors
+    assert [selector for selector in selectors if not ask("query", query=selector)["result"]] == []
+
+
+@pytest.mark.parametrize("query", PANEL_QUERIES)
+def test_every_panel_has_data(ask, query):
+    assert ask("query", query=query.replace("$model", "digits").replace("$__rate_interval", "5m"))["result"]
+
+
+def test_only_a_refused_file_disturbs_the_alerts(ask, server):
+    def active() -> list[str]:
+        return [alert["labels"]["alertname"] for alert in ask("alerts")["alerts"]]
+
+    def at_rest() -> bool:
+        # A busy test machine may really be slow.
+        return set(active()) <= {"TflserveSlow"}
+
+    eventually(lambda: {rule["health"] for rule in ask("rules")["groups"][0]["rules"]} == {"ok"} and at_rest())
+    server.models.mkdir(exist_ok=True)
+    (server.models / "digits.tflite").write_bytes((ROOT / "service/example/digits.tflite").read_bytes())
+    (server.models / "broken.tflite").write_text("not a model")
+    eventually(lambda: "TflserveModelRefused" in active())
+
+
+def test_compose_accepts_the_file_and_every_mount_exists():
+    command = [program("docker-compose"), "--file", DEPLOY / "compose.yaml", "config", "--format", "json"]
+    services = json.loads(run(*command, env={**os.environ, "TFLSERVE_ADMIN_KEY": "key"}))["services"]
+    mounts = [Path(m["source"]) for service in services.values() for m in service["volumes"] if m["type"] == "bind"]
+    assert [mount.exists() for mount in mounts] == [True] * 3
+    assert Path(services["tflserve"]["build"]["context"], "Dockerfile").exists()
