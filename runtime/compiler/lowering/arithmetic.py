@@ -7,6 +7,7 @@ import numpy as np
 from runtime.compiler.ir import functions
 from runtime.compiler.ir.expressions import F32, I16, I32, I64, U8, Expr, Operand
 from runtime.compiler.ir.views import View
+from runtime.compiler.lowering import winograd
 from runtime.compiler.lowering.contraction import contract, is_narrow, patches
 from runtime.compiler.lowering.fixed_point import requantized
 from runtime.compiler.lowering.graph import Graph, activated, held_zero, require
@@ -47,6 +48,8 @@ class Layer:
 
     def real_sums(self, g: Graph, x: View) -> Expr:
         if self.weights.dtype == F32:
+            if tile := winograd.best_tile(x, self.weights, self.window):
+                return winograd.convolve(g, x, self.weights, self.window, tile)
             return contract(g, patches(g, x, self.window, 0.0), self.weights)
         quantized, zero, step = _quantize_items(g, x, self.asymmetric)
         sums, per_zero, fixed = integer_sums(g, quantized, zero, self.weights, self.window)
