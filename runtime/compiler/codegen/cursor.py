@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from runtime.compiler.codegen.code import Code, Value, number
@@ -54,6 +54,8 @@ class Cursor:
     pointers: dict[tuple[Buffer, Shape], Value]
     #: Packed weights, which have a stride per tile and not per element.
     packed: Buffer | None = None
+    #: The number of the current tile along each axis that has moved.
+    tile_numbers: dict[int, Value] = field(default_factory=dict)
 
     @staticmethod
     def start(code: Code, kernel: Kernel, packed: Buffer | None = None) -> "Cursor":
@@ -80,7 +82,7 @@ class Cursor:
             if axis.number < len(strides) and (stride := strides[axis.number] * buffer.dtype.itemsize):
                 distance = code.binary("mul", index if buffer is self.packed else start, stride)
                 pointers[buffer, strides] = code.offset(pointer, distance)
-        return replace(self, pointers=pointers)
+        return replace(self, pointers=pointers, tile_numbers=self.tile_numbers | {axis.number: index})
 
     @contextmanager
     def tiles(self, axes: Sequence[Axis]) -> Iterator["Cursor"]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runtime.compiler.codegen.code import Code, Value, number
-from runtime.compiler.codegen.cursor import Axis, Cursor, Point
+from runtime.compiler.codegen.cursor import Axis, Cursor, Point, total_rounds
 from runtime.compiler.codegen.instructions import dot_bytes, dot_halves
 from runtime.compiler.codegen.lanes import evaluate, finish_row, vectors
 from runtime.compiler.ir.expressions import F32, U8
@@ -51,7 +51,13 @@ class Product:
             weights = _pack(right, len(kernel.shape), columns, count * target.lanes)
             weights = weights.slice(weights.rank - 1, 0, weights.shape[-1] // unrolled, unrolled)
             kernel = replace(kernel, core=Core("product", (left, weights), kernel.extent))
-        return Product(kernel, height, width, columns, unrolled, packed, weight_bytes > _CACHED_WEIGHT_BYTES)
+        rows = kernel.shape[-3] * kernel.shape[-2]
+        panels_first = weight_bytes > _CACHED_WEIGHT_BYTES or (
+            packed
+            and rows * math.prod(kernel.extent) * left.dtype.itemsize <= _CACHED_WEIGHT_BYTES // 2
+            and weight_bytes >= 16384
+        )
+        return Product(kernel, height, width, columns, unrolled, packed, panels_first)
 
     @property
     def axes(self) -> list[Axis]:
@@ -86,7 +92,13 @@ class Product:
 
         with Cursor.start(code, kernel, right.buffer if self.packed else None).tiles(self.axes) as tile:
             totals = [number(0, element, lanes)] * (len(rows) * len(columns))
+            ahead, share = self._next_panel(tile, total_rounds(loops), self.unrolled * len(columns) * lanes * 4)
+            totals += ahead
             with tile.accumulating(loops, totals) as cursor:
+                for line in range(0, share, 64):
+                    code.prefetch(code.offset(totals[-1], line))
+                if ahead:
+                    totals[-1] = code.offset(totals[-1], share)
                 for step in range(self.unrolled):
                     panel = weights(cursor, step)
                     for n, (row, vector) in enumerate(itertools.product(rows, panel)):
@@ -94,6 +106,22 @@ class Product:
             for n, row in enumerate(rows):
                 line = [column.shifted(row) for column in columns]
                 finish_row(tile, kernel, line, totals[n * len(columns) :][: len(columns)])
+
+    def _next_panel(self, tile: Cursor, rounds: int, round_bytes: int) -> tuple[list[Value], int]:
+        """Where this tile starts to prefetch the next panel, and by how much in each round.
+
+        Large models' weights come from main memory. The tiles of rows share the fetching, so it is spread evenly.
+        """
+        code, (y, x) = tile.code, self.axes[-2:]
+        if not (self.packed and self.panels_first) or y.size * x.size == 1:
+            return [], 0
+        share = -(-round_bytes // (y.rounds * x.rounds))
+        start = code.offset(tile.address(_operands(self.kernel)[1], {}), max(rounds * round_bytes, 8192))
+        for axis, tiles in ((y, x.rounds), (x, 1)):
+            start = code.offset(
+                start, code.binary("mul", tile.tile_numbers.get(axis.number, number(0)), tiles * rounds * share)
+            )
+        return [start], share
 
 
 def _multiply_add(code: Code, left: View, total: Value, activations: Value, weights: Value) -> Value:
