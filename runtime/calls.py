@@ -1,7 +1,17 @@
 """Checks that the subgraphs which a node calls fit it, so that a mismatch shows at load."""
 
-from runtime.errors import UnsupportedError
-from runtime.graph import Model, Node
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from weakref import WeakKeyDictionary
+
+from runtime.errors import InvalidModelError, UnsupportedError
+from runtime.graph import Model, Node, Subgraph
+from runtime.resolver import with_parsed_options
+
+#: This many levels stay well inside Python's own recursion limit.
+MAX_CALL_DEPTH = 64
+
+_known_depths: WeakKeyDictionary[Model, dict[int, int]] = WeakKeyDictionary()
 
 
 def checked_callees(model: Model, node: Node) -> list[int]:
@@ -11,7 +21,40 @@ def checked_callees(model: Model, node: Node) -> list[int]:
         if (found := (len(subgraph.inputs), len(subgraph.outputs))) != wanted:
             reason = f"subgraph {index} needs {wanted[0]} inputs and {wanted[1]} outputs, not {found[0]} and {found[1]}"
             raise UnsupportedError(reason, "invalid_node")
-    return model.callees(node)
+    callees = _callees(model, node)
+    for index in callees:
+        if (depth := _call_depths(model).get(index)) is None:
+            raise UnsupportedError(f"subgraph {index} leads to a subgraph that calls itself", "invalid_node")
+        if depth > MAX_CALL_DEPTH:
+            raise UnsupportedError(f"it calls subgraphs more than {MAX_CALL_DEPTH} deep", "invalid_node")
+    return callees
+
+
+def _call_depths(model: Model) -> dict[int, int]:
+    """The longest chain of calls that starts with a call of each subgraph. Those that reach a cycle are left out."""
+    if (depths := _known_depths.get(model)) is None:
+        calls = {index: _all_callees(model, subgraph) for index, subgraph in enumerate(model.subgraphs)}
+        depths, sorter = {}, TopologicalSorter(calls)
+        with suppress(CycleError):  # The sorter still gives all that does not wait for a cycle.
+            sorter.prepare()
+        while ready := sorter.get_ready():
+            depths |= {index: 1 + max((depths[callee] for callee in calls[index]), default=0) for index in ready}
+            sorter.done(*ready)
+        _known_depths[model] = depths
+    return depths
+
+
+def _all_callees(model: Model, subgraph: Subgraph) -> set[int]:
+    callees: set[int] = set()
+    for node in subgraph.nodes:
+        with suppress(InvalidModelError, UnsupportedError):  # Such a node never runs.
+            callees.update(_callees(model, with_parsed_options(node)))
+    return callees
+
+
+def _callees(model: Model, node: Node) -> list[int]:
+    """A node that lacks its options still calls subgraph 0, their default."""
+    return [*model.callees(node), *(model.subgraph_index(index) for index, _ in _arities(node))]
 
 
 def _arities(node: Node) -> list[tuple[int, tuple[int, int]]]:

@@ -10,15 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from runtime.errors import DeadlineError, MemoryBudgetError
-from runtime.graph import Array, Function, Model, Shape
+from runtime.graph import MAX_RANK, Array, Function, Model, Shape
 
 #: Anything that computes arrays from arrays: a node, a compiled region or a whole subgraph.
 Runner: TypeAlias = Callable[[Sequence[Any], "Context"], Sequence[Array]]
-
-_MAX_RANK = 64  # NumPy's limit.
-
-#: A subgraph can call itself. This many levels stay well inside Python's own recursion limit.
-_MAX_CALL_DEPTH = 64
 
 
 @dataclass(frozen=True)
@@ -39,17 +34,10 @@ class Context:
         #: What is left of the budget, as the executor counts it.
         self.free_bytes = math.inf if limits.bytes is None else limits.bytes
         self._runner = runner
-        self._depth = 0
 
     def call(self, subgraph: int | Function, inputs: Sequence[Array]) -> Sequence[Array]:
         self.check_deadline()
-        if self._depth == _MAX_CALL_DEPTH:
-            raise ValueError(f"subgraphs call each other more than {_MAX_CALL_DEPTH} deep")
-        self._depth += 1
-        try:
-            return self._runner(self.model.subgraph_index(subgraph))(inputs, self)
-        finally:
-            self._depth -= 1
+        return self._runner(self.model.subgraph_index(subgraph))(inputs, self)
 
     def check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
@@ -58,8 +46,8 @@ class Context:
     def reserve(self, sizes: Iterable[SupportsInt], dtype: DTypeLike) -> Shape:
         """Check that an array whose size comes from data or options fits, before making it. Returns its shape."""
         shape = tuple(int(size) for size in sizes)
-        if len(shape) > _MAX_RANK:  # Multiplying a million sizes together would outlast any deadline.
-            raise ValueError(f"a shape of {len(shape)} dimensions is more than the {_MAX_RANK} that a tensor can have")
+        if len(shape) > MAX_RANK:  # Multiplying a million sizes together would outlast any deadline.
+            raise ValueError(f"a shape of {len(shape)} dimensions is more than the {MAX_RANK} that a tensor can have")
         if min(shape, default=0) < 0:
             raise ValueError(f"the shape {list(shape)} has a negative size")
         if math.prod(shape) * np.dtype(dtype).itemsize > self.free_bytes:

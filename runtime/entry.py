@@ -10,6 +10,7 @@ from runtime.compiler.region import Region
 from runtime.context import Context, Limits
 from runtime.engine import Engine
 from runtime.errors import InputError
+from runtime.format.validate import check_signature
 from runtime.graph import Array, Signature
 from runtime.inputs import count_rows
 from runtime.rows import rows_independent
@@ -20,6 +21,7 @@ _SEPARATE_ROWS = 64
 
 class Entry:
     def __init__(self, engine: Engine, signature: Signature) -> None:
+        check_signature(engine.model, signature)
         self._engine, self.signature, self._subgraph = engine, signature, signature.subgraph
         graph = engine.model.subgraphs[signature.subgraph]
         self._inputs, self._outputs = graph.inputs, graph.outputs

@@ -16,6 +16,8 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Kind: TypeAlias = Literal["builtin", "flex", "custom"]
 
+MAX_RANK = 64  # NumPy's limit.
+
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 
 #: How each tensor type is held in memory. Narrow integers are widened to a byte. A string is `bytes`,
@@ -46,6 +48,14 @@ class Quantization:
     @property
     def per_tensor(self) -> bool:
         return self.scale.size == 1
+
+    @cached_property
+    def scale_range(self) -> tuple[float, float]:
+        return float(self.scale.min()), float(self.scale.max())
+
+    @cached_property
+    def zero_point_range(self) -> tuple[int, int]:
+        return int(self.zero_point.min()), int(self.zero_point.max())
 
 
 @dataclass(frozen=True, eq=False)

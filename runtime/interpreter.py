@@ -13,6 +13,7 @@ from runtime.engine import Engine
 from runtime.errors import ExecutionError, InputError
 from runtime.executor import read_variable
 from runtime.format.reader import load
+from runtime.format.validate import check_signature
 from runtime.graph import Array, Shape, Signature, Tensor
 from runtime.inputs import as_type, choose_signature, fits, typed_inputs
 
@@ -64,7 +65,11 @@ class Interpreter:
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         tensor, shape = self._tensor(input_index), tuple(int(size) for size in tensor_size)
-        if tensor not in self._shapes or min(shape, default=0) < 0 or (strict and not fits(shape, tensor)):
+        if (
+            tensor not in self._shapes
+            or not all(0 <= size < 2**63 for size in shape)
+            or (strict and not fits(shape, tensor))
+        ):
             raise ExecutionError(f'tensor "{tensor.name}" cannot be resized to {list(shape)}')
         if shape != self._shapes[tensor]:
             self._shapes[tensor], self._binding, self._inputs = shape, None, {}
@@ -147,7 +152,7 @@ class Interpreter:
         return {
             "name": tensor.name,
             "index": self._indices[tensor],
-            "shape": np.array(shape, np.int32),
+            "shape": np.array(shape, np.int32 if max(shape, default=0) < 2**31 else np.int64),
             "shape_signature": np.array(tensor.shape_signature, np.int32),
             "dtype": np.bytes_ if tensor.type == "string" else tensor.dtype.type,
             "quantization": (tensor.scale, tensor.zero_point) if quantization and quantization.per_tensor else (0.0, 0),
@@ -165,12 +170,14 @@ class SignatureRunner:
     """Calls one signature by the names of its inputs, on its interpreter's state."""
 
     def __init__(self, interpreter: Interpreter, signature: Signature) -> None:
+        check_signature(interpreter._model, signature)
         self._interpreter = interpreter
         self._signature = signature
         graph = interpreter._model.subgraphs[signature.subgraph]
         names = {tensor: name for name, tensor in signature.inputs.items()}
         self._input_names = [names[tensor] for tensor in graph.inputs]
-        self._output_positions = {name: graph.outputs.index(tensor) for name, tensor in signature.outputs.items()}
+        positions = {tensor: position for position, tensor in enumerate(graph.outputs)}
+        self._output_positions = {name: positions[tensor] for name, tensor in signature.outputs.items()}
         self._binding: Binding | None = None
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:

@@ -10,7 +10,8 @@ from runtime.compiler.program import Options
 from runtime.engine import Engine
 from runtime.errors import UnsupportedError
 from runtime.format.schema import BUILTIN_NAMES
-from runtime.graph import Kind, Model, Node
+from runtime.format.validate import check_signature
+from runtime.graph import Kind, Model, Node, Signature
 from runtime.kernels.flex.twins import BUILTIN_TWINS
 from runtime.resolver import flex_allowlist, lookup, registry, resolve
 
@@ -70,7 +71,7 @@ class Report:
 def report(model: Model) -> Report:
     """Works on models that cannot run, too."""
     engine = Engine(model, Options())
-    signatures = {key: _signature_status(engine, s.subgraph) for key, s in model.signatures.items()}
+    signatures = {key: _signature_status(engine, s) for key, s in model.signatures.items()}
     nodes = [node for subgraph in model.subgraphs for node in subgraph.nodes]
     uses = [(_verdict(model, node), node.version) for node in nodes]
     native = _compiled_nodes(engine)
@@ -104,9 +105,10 @@ def _compiled_nodes(engine: Engine) -> set[tuple[int, int]]:
     return compiled
 
 
-def _signature_status(engine: Engine, subgraph: int) -> SignatureStatus:
+def _signature_status(engine: Engine, signature: Signature) -> SignatureStatus:
     try:
-        engine.reachable(subgraph)
+        check_signature(engine.model, signature)
+        engine.reachable(signature.subgraph)
     except UnsupportedError as error:
         return SignatureStatus(False, str(error))
     return SignatureStatus(True)

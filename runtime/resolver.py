@@ -11,11 +11,12 @@ from pkgutil import walk_packages
 from typing import Any
 
 from runtime.errors import InvalidModelError, UnsupportedError
+from runtime.format.flexbuffer import read_custom_options
 from runtime.format.nodedef import read_attributes
-from runtime.format.options import read_custom_options
 from runtime.format.schema import BUILTIN_NAMES, OPTION_DEFAULTS
 from runtime.graph import Kind, Node, Tensor
 from runtime.registry import Kernel, Registration, Registry, builtin, custom, flex
+from runtime.soundness import check_node
 
 #: What NumPy and Python raise when a kernel meets shapes, options or values that make no sense.
 KERNEL_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
@@ -80,8 +81,9 @@ def lookup(kind: Kind, name: str) -> list[Registration]:
 def resolve(node: Node) -> Iterator[Resolved]:
     """Prepare a node. One that is another spelling of other operators resolves to those."""
     registration = _choose(node, lookup(node.kind, node.name))
+    check_node(node)
     try:
-        node = _with_options(node)
+        node = with_parsed_options(node)
         prepared = registration.prepare(node)
     except (InvalidModelError, *KERNEL_FAULTS) as fault:
         raise UnsupportedError(f"the node is malformed ({fault})", "invalid_node") from fault
@@ -95,7 +97,7 @@ def resolve(node: Node) -> Iterator[Resolved]:
             yield from resolve(twin)
 
 
-def _with_options(node: Node) -> Node:
+def with_parsed_options(node: Node) -> Node:
     if node.kind == "builtin":
         return replace(node, options=_Options(node.options))
     if node.options or not node.custom_options:

@@ -82,7 +82,7 @@ class Session:
 
     def profile(self, inputs: Mapping[str, Any], signature: str | None = None, *, repeats: int = 20) -> Profile:
         """Where one run's time goes, on one thread."""
-        chosen = self.signature(signature)
+        chosen = self._entry(signature).signature
         given = {chosen.inputs[name]: array for name, array in typed_inputs(chosen, inputs).items()}
         arguments = [given[tensor] for tensor in self.model.subgraphs[chosen.subgraph].inputs]
         return profile(self._engine, chosen.subgraph, arguments, repeats)

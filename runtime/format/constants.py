@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runtime.errors import InvalidModelError
-from runtime.graph import DTYPES, Array, Packed, Shape, Sparsity
+from runtime.graph import DTYPES, Array, Packed, Shape
 
 NARROW_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 
@@ -23,7 +23,13 @@ def read_constant(raw: Array, type: str, shape: Shape) -> Array | Packed:
         raise InvalidModelError(f"its buffer has {raw.size} bytes; {type} {list(shape)} takes {needed}")
     if type in NARROW_BITS:
         return _Narrow(raw[:needed], type, shape)
+    if type == "bool":
+        return _Flags(raw[:needed], shape)
     return raw[:needed].view(DTYPES[type]).reshape(shape)
+
+
+def unpacked(stored: Array | Packed) -> Array:
+    return stored.unpack() if isinstance(stored, Packed) else stored
 
 
 def _string_offsets(raw: Array, count: int) -> Array:
@@ -64,28 +70,11 @@ class _Narrow(Packed):
 
 
 @dataclass(frozen=True)
-class Sparse(Packed):
-    sparsity: Sparsity
+class _Flags(Packed):
+    """Any byte but zero is true. NumPy and compiled code both count on true being 1."""
+
+    raw: Array
     shape: Shape
 
     def unpack(self) -> Array:
-        dense = np.zeros(math.prod(self.shape), self.sparsity.values.dtype)
-        dense[self.positions()] = self.sparsity.values
-        return dense.reshape(self.shape)
-
-    def positions(self) -> Array:
-        """The flat index of each stored value, found by walking the levels in their stored order."""
-        order, blocked, levels = self.sparsity.traversal_order, self.sparsity.block_map, self.sparsity.dimensions
-        rank = len(self.shape)
-        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(rank)]
-        strides += [strides[axis] for axis in blocked]
-        for block, axis in enumerate(blocked):
-            strides[axis] *= levels[order.index(rank + block)].size
-        positions = np.zeros(1, np.int64)
-        for axis, level in zip(order, levels, strict=True):
-            if level.segments is None or level.indices is None:
-                positions = (positions[:, None] + np.arange(level.size) * strides[axis]).ravel()
-            else:
-                parents = np.repeat(positions, np.diff(level.segments).astype(np.int64))
-                positions = parents + level.indices.astype(np.int64) * strides[axis]
-        return positions
+        return self.raw.astype(bool).reshape(self.shape)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runtime.errors import InvalidModelError
+from runtime.format.allowance import Allowance
 
 _CODES = {
     "bool": "?", "byte": "b", "ubyte": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I",
@@ -62,6 +63,10 @@ def decode(content: memoryview, schema: Schema, root: str) -> Table:
         raise _truncated() from None
 
 
+def integers(vector: Any) -> tuple[int, ...]:
+    return tuple(vector.tolist()) if len(vector) else ()
+
+
 def _truncated() -> InvalidModelError:
     return InvalidModelError("the file is truncated or damaged: it points past its own end; copy or export it again")
 
@@ -71,13 +76,9 @@ class _Decoder:
         self.content = content
         self.schema = schema
         self.slots: dict[int, tuple[int, ...]] = {}
-        # Offsets may be shared, so a small file can describe a huge tree. An honest one decodes to about its size.
-        self.allowance = 4 * len(content) + 4096
-
-    def spend(self, size: int) -> None:
-        self.allowance -= size
-        if self.allowance < 0:
-            raise InvalidModelError("the file is damaged: its shared offsets expand to many times its size")
+        # An honest file decodes to about its size.
+        complaint = "the file is damaged: its shared offsets expand to many times its size"
+        self.spend = Allowance(4 * len(content) + 4096, complaint).spend
 
     def follow(self, position: int) -> int:
         offset: int = _UINT(self.content, position)[0]

@@ -14,6 +14,7 @@ from runtime.format.flatbuffer import Schema, Table, decode
 from runtime.graph import Array, Model, Tensor
 
 MAX_LABEL_BYTES = 16 * 2**20
+MAX_LABELS = 2**20
 _AXIS_LABELS = 2
 
 
@@ -130,7 +131,9 @@ def _lines(content: bytes) -> tuple[str, ...]:
         text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InvalidModelError(f"the labels file is not UTF-8 (byte {error.start}); save it as UTF-8") from None
-    return tuple(line.strip() for line in text.rstrip().split("\n"))
+    if (text := text.rstrip()).count("\n") >= MAX_LABELS:
+        raise InvalidModelError(f"the labels file has more than {MAX_LABELS} lines")
+    return tuple(line.strip() for line in text.split("\n"))
 
 
 def _outputs(model: Model) -> Iterator[Tensor]:

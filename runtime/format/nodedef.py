@@ -1,5 +1,6 @@
 """The attributes of a Flex node: a TensorFlow NodeDef inside a flexbuffer."""
 
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from runtime.errors import InvalidModelError
-from runtime.format.protobuf import fields, integers
-from runtime.graph import DTYPES, Array, Function, Packed, Shape
+from runtime.format import flexbuffer
+from runtime.format.protobuf import fields, integers, strings
+from runtime.graph import DTYPES, MAX_RANK, Array, Function, Packed, Shape
 
 #: TensorFlow's DataType numbers. The quantized types keep their own names.
 TYPE_NAMES = {
@@ -22,24 +24,24 @@ TYPE_NAMES = {
 
 def read_attributes(raw: bytes) -> Mapping[str, Any]:
     """Strings are bytes, types are names, lists are tuples, an unknown shape is None and a tensor a TensorProto."""
-    entries = (fields(entry) for entry in fields(_second_string(raw))[5])
-    return {entry[1][-1].decode(errors="replace"): _value(fields(entry[2][-1])) for entry in entries if entry[2]}
+    return {name: _value(fields(value)) for name, value in serialized_attributes(raw).items()}
 
 
-def _second_string(raw: bytes) -> bytes:
+def serialized_attributes(raw: bytes) -> dict[str, bytes]:
     """The flexbuffer is a vector of two strings, the operator's name and the NodeDef, which is not UTF-8."""
+    match flexbuffer.decode(raw, text=False):
+        case [_, bytes(node_def)]:
+            entries = (fields(entry) for entry in fields(node_def)[5])
+            return {_text(entry[1]): strings(entry[2])[-1] for entry in entries if entry[2]}
+    raise InvalidModelError("its Flex options are damaged")
 
-    def number(position: int, width: int) -> int:
-        if not 0 <= position <= len(raw) - width:
-            raise InvalidModelError("its Flex options are damaged")
-        return int.from_bytes(raw[position : position + width], "little")
 
-    root_width, width = number(len(raw) - 1, 1), 1 << (number(len(raw) - 2, 1) & 3)
-    root = len(raw) - 2 - root_width
-    vector = root - number(root, root_width)
-    start = vector + width - number(vector + width, width)
-    length_width = 1 << (number(vector + 2 * width + 1, 1) & 3)
-    return raw[start : start + number(start - length_width, length_width)]
+def _joined(*values: int | bytes) -> bytes:
+    return b"".join(strings(values))
+
+
+def _text(values: list[Any]) -> str:
+    return _joined(*values[-1:]).decode(errors="replace")
 
 
 def _value(message: defaultdict[int, list[Any]]) -> Any:
@@ -50,16 +52,16 @@ def _value(message: defaultdict[int, list[Any]]) -> Any:
 
 
 def _scalars(message: defaultdict[int, list[Any]], function_field: int) -> list[Any]:
-    floats = b"".join(message[4])
+    floats = _joined(*message[4])
     return [
-        *message[2],
+        *strings(message[2]),
         *integers(message[3]),
         *struct.unpack_from(f"<{len(floats) // 4}f", floats),
         *map(bool, integers(message[5])),
         *(TYPE_NAMES.get(number % 100, "invalid") for number in integers(message[6])),  # References are 100 higher.
         *map(_shape, message[7]),
-        *map(TensorProto, message[8]),
-        *(Function(b"".join(fields(item)[1]).decode(errors="replace")) for item in message[function_field]),
+        *map(TensorProto, strings(message[8])),
+        *(Function(_text(fields(item)[1])) for item in message[function_field]),
     ]
 
 
@@ -76,20 +78,28 @@ class TensorProto(Packed):
 
     @property
     def shape(self) -> Shape:
-        return _shape(b"".join(fields(self.raw)[2])) or ()
+        return _shape(_joined(*fields(self.raw)[2])) or ()
 
     def unpack(self) -> Array:
-        message = fields(self.raw)
-        type = TYPE_NAMES[integers(message[1])[-1]].removeprefix("q")
-        dtype = DTYPES[type]
-        if type == "string":
-            values = np.array(message[8] or [b""], object)
-        elif packed := b"".join([*message[4], *message[5], *message[6], *message[9], *message[12]]):
-            values = np.frombuffer(packed, dtype)
-        elif message[13]:
-            values = np.array(integers(message[13]), np.uint16).view(dtype)
-        else:
-            numbers = integers([*message[7], *message[10], *message[11], *message[16], *message[17]])
-            values = np.array(numbers or [0], np.int64).astype(dtype)
-        size = int(np.prod(self.shape))
-        return np.concatenate([values[:size], values[-1:].repeat(max(size - values.size, 0))]).reshape(self.shape)
+        shape = self.shape
+        try:
+            values, size = _listed_values(fields(self.raw)), math.prod(shape[: MAX_RANK + 1])
+            if min(shape, default=0) < 0:
+                raise ValueError("a size is negative")
+            return np.concatenate([values[:size], values[-1:].repeat(max(size - values.size, 0))]).reshape(shape)
+        except (ValueError, OverflowError) as error:
+            raise InvalidModelError(f"a tensor attribute is damaged: {error}") from None
+
+
+def _listed_values(message: defaultdict[int, list[Any]]) -> Array:
+    type = TYPE_NAMES.get((integers(message[1]) or [0])[-1], "invalid").removeprefix("q")
+    if type == "string":
+        return np.array(strings(message[8]) or [b""], object)
+    if type not in DTYPES or DTYPES[type].hasobject:
+        raise ValueError(f"its type is {type}")
+    if packed := _joined(*message[4], *message[5], *message[6], *message[9], *message[12]):
+        return np.frombuffer(packed, DTYPES[type])
+    if message[13]:
+        return np.array(integers(message[13]), np.uint16).view(DTYPES[type])
+    numbers = integers([*message[7], *message[10], *message[11], *message[16], *message[17]])
+    return np.array(numbers or [0], np.int64).astype(DTYPES[type])

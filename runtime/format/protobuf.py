@@ -46,6 +46,16 @@ def integers(values: Iterable[int | bytes]) -> list[int]:
     return numbers
 
 
+def strings(values: Iterable[int | bytes]) -> list[bytes]:
+    """A repeated field of strings, of messages or of numbers with a fixed width."""
+    found = []
+    for value in values:
+        if not isinstance(value, bytes):
+            raise _damaged()
+        found.append(value)
+    return found
+
+
 def _varint(raw: bytes, position: int) -> tuple[int, int]:
     number = 0
     for count, byte in enumerate(raw[position : position + 10]):

@@ -1,5 +1,6 @@
 """Build a Model from a .tflite file."""
 
+import math
 import mmap
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,13 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from runtime.errors import InvalidModelError
-from runtime.format.constants import Sparse, read_constant
-from runtime.format.flatbuffer import Table, decode
+from runtime.format.allowance import Allowance
+from runtime.format.constants import NARROW_BITS, read_constant, unpacked
+from runtime.format.flatbuffer import Table, decode, integers
 from runtime.format.identify import require_tflite
 from runtime.format.schema import BUILTIN_NAMES, SCHEMA
+from runtime.format.sparse import Sparse, read_sparse
 from runtime.format.validate import validate
 from runtime.graph import (
     DTYPES,
+    MAX_RANK,
     Array,
     Kind,
     Model,
@@ -24,8 +28,6 @@ from runtime.graph import (
     Quantization,
     Shape,
     Signature,
-    SparseDimension,
-    Sparsity,
     Subgraph,
     Tensor,
 )
@@ -33,6 +35,11 @@ from runtime.graph import (
 T = TypeVar("T")
 
 _CODES = {name: code for code, name in BUILTIN_NAMES.items()}
+_MAX_ELEMENTS = 2**48
+#: What is unpacked or copied out of a file may be this many times its size, and this many bytes more.
+_GROWTH, _SLACK = 64, 64 << 20
+#: About what Python adds to each string.
+_STRING_BYTES = 64
 
 
 def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Model:
@@ -55,14 +62,16 @@ def _pick(items: Sequence[T], index: int, what: str) -> T:
     return items[index]
 
 
-def _integers(vector: Any) -> Shape:
-    return tuple(vector.tolist()) if len(vector) else ()
-
-
 class _Reader:
     def __init__(self, content: memoryview) -> None:
         self.content = content
         self.root = decode(content, SCHEMA, "Model")
+        self.operators = [(*_operator(opcode), opcode["version"]) for opcode in self.root["operator_codes"]]
+        limit = _GROWTH * len(content) + _SLACK
+        self.copies = Allowance(limit, f"the file's sparse, packed and shared data expands to more than {limit} bytes")
+        # Options are parsed in Python, node by node, which costs far more than copying them.
+        complaint = "the file is damaged: its nodes share options that expand to many times its size"
+        self.options = Allowance(8 * len(content) + 2**20, complaint)
 
     def model(self) -> Model:
         if self.root["version"] != 3:
@@ -74,7 +83,7 @@ class _Reader:
         return Model(
             self.root["description"],
             subgraphs,
-            MappingProxyType({s.key: s for s in signatures or [_default_signature(subgraphs[0])]}),
+            _by_name(((s.key, s) for s in signatures or [_default_signature(subgraphs[0])]), "signatures"),
             MappingProxyType({entry["name"]: self.buffer(entry["buffer"]).data for entry in self.root["metadata"]}),
             self.content,
         )
@@ -94,7 +103,7 @@ class _Reader:
         return self.span(table["data"], table["offset"], table["size"])
 
     def subgraph(self, index: int, table: Table) -> Subgraph:
-        written = {*_integers(table["inputs"]), *(n for op in table["operators"] for n in _integers(op["outputs"]))}
+        written = {*integers(table["inputs"]), *(n for op in table["operators"] for n in integers(op["outputs"]))}
         tensors = []
         for position, entry in enumerate(table["tensors"]):
             try:
@@ -105,34 +114,42 @@ class _Reader:
         return Subgraph(
             table["name"],
             tuple(tensors),
-            _tensors(tensors, table["inputs"]),
-            _tensors(tensors, table["outputs"]),
+            self.tensors(tensors, table["inputs"]),
+            self.tensors(tensors, table["outputs"]),
             tuple(self.node(index, position, entry, tensors) for position, entry in enumerate(table["operators"])),
         )
 
     def tensor(self, table: Table, siblings: list[Table], state_key: str | None, written: bool) -> Tensor:
-        type, shape = table["type"], _integers(table["shape"])
+        type, (shape, signature) = table["type"], _shapes(table)
         if type not in DTYPES:
             raise InvalidModelError(f"its type, number {type}, is newer than this reader")
         if table["external_buffer"]:
             raise InvalidModelError("its data is in another file; export the model with its weights inside")
-        signature = _integers(table["shape_signature"]) or shape
-        if min(shape, default=0) < 0:  # Some writers mark dynamic dimensions in the shape itself.
-            shape = tuple(1 if size == -1 else size for size in shape)
-        if min(shape, default=0) < 0 or len(signature) != len(shape):
-            raise InvalidModelError(f"its shape {list(shape)} with signature {list(signature)} is not valid")
-        raw, sparsity = self.buffer(table["buffer"]), None
-        stored: Array | Packed | None = None
-        if table["sparsity"] and not written:
-            sparsity = _sparsity(table["sparsity"], raw, type)
-            stored = Sparse(sparsity, shape)
-        elif raw.size and not written:
-            stored = read_constant(raw, type, shape)
-        elif 0 in shape and not written and not state_key:
-            stored = np.empty(shape, DTYPES[type])
+        raw = self.buffer(table["buffer"])
+        stored = None if written or state_key else self.constant(raw, type, shape, table["sparsity"])
+        sparsity = stored.sparsity if isinstance(stored, Sparse) else None
         quantization = self.quantization(table["quantization"], shape, siblings)
         has_rank = bool(shape) or table["has_rank"]
         return Tensor(table["name"], type, shape, signature, quantization, sparsity, has_rank, state_key, stored)
+
+    def constant(self, raw: Array, type: str, shape: Shape, sparsity: Table | None) -> Array | Packed | None:
+        count = math.prod(shape)
+        if not raw.size and not sparsity:
+            return None if count else np.empty(shape, DTYPES[type])
+        if type == "string":
+            self.copies.spend(raw.size + min(count, raw.size) * _STRING_BYTES)
+        elif sparsity or type == "bool" or type in NARROW_BITS:
+            self.copies.spend(count * DTYPES[type].itemsize)
+        return read_sparse(sparsity, raw, type, shape) if sparsity else read_constant(raw, type, shape)
+
+    def tensors(self, tensors: Sequence[Tensor], indices: Any) -> tuple[Tensor, ...]:
+        return tuple(self.use(tensors, index) for index in integers(indices))
+
+    def use(self, tensors: Sequence[Tensor], index: int) -> Tensor:
+        """Each use of a tensor can put its name in a message or a signature."""
+        tensor = _pick(tensors, index, "tensor")
+        self.copies.spend(len(tensor.name))
+        return tensor
 
     def quantization(self, table: Table | None, shape: Shape, siblings: list[Table]) -> Quantization | None:
         if table is None:
@@ -150,8 +167,8 @@ class _Reader:
     def block_quantization(self, table: Table, shape: Shape, siblings: list[Table]) -> Quantization:
         """Scales and zero points that are tensors of their own, spread over every axis that they vary along."""
         block = table["block_size"]
-        axes = _integers(table["quantized_dimensions"]) if "quantized_dimensions" in table else range(len(shape))
-        if not shape or block < 0 or (block and shape[-1] % block):
+        axes = integers(table["quantized_dimensions"]) if "quantized_dimensions" in table else range(len(shape))
+        if not shape or not shape[-1] or block < 0 or (block and shape[-1] % block):
             raise InvalidModelError(f"blocks of {block} do not divide its shape {list(shape)}")
         blocks = [size if axis in axes else 1 for axis, size in enumerate(shape)]
         blocks[-1] = shape[-1] // block if block else blocks[-1]
@@ -160,38 +177,64 @@ class _Reader:
             entry = _pick(siblings, index, "tensor")
             if entry["type"] not in DTYPES or DTYPES[entry["type"]].kind in "Oc":
                 raise InvalidModelError("its quantization parameters are not real numbers")
-            return _array(read_constant(self.buffer(entry["buffer"]), entry["type"], tuple(blocks)))
+            self.copies.spend(8 * math.prod(blocks))
+            return unpacked(read_constant(self.buffer(entry["buffer"]), entry["type"], tuple(blocks)))
 
-        scale = parameter(table["scales"]).astype(np.float32)
-        zero_point = parameter(table["zero_points"]) if table["zero_points"] >= 0 else np.int64(0)
-        zero_point = np.broadcast_to(zero_point.astype(np.int64), scale.shape)
+        with np.errstate(all="ignore"):  # The nodes that use these values check them.
+            scale = parameter(table["scales"]).astype(np.float32)
+            zero_point = parameter(table["zero_points"]) if table["zero_points"] >= 0 else np.int64(0)
+            zero_point = np.broadcast_to(zero_point.astype(np.int64), scale.shape)
         return Quantization(scale, zero_point, len(shape) - 1, shape[-1] // max(blocks[-1], 1))
 
     def node(self, subgraph: int, index: int, table: Table, tensors: list[Tensor]) -> Node:
-        opcode = _pick(self.root["operator_codes"], table["opcode_index"], "operator code")
+        kind, name, version = _pick(self.operators, table["opcode_index"], "operator code")
         options = table["builtin_options"] or table["builtin_options_2"] or {}
         custom = self.span(
             table["custom_options"], table["large_custom_options_offset"], table["large_custom_options_size"]
         )
+        self.options.spend(custom.size)
+        self.copies.spend(len(name))
         return Node(
             index,
-            *_operator(opcode),
-            opcode["version"],
-            tuple(None if n == -1 else _pick(tensors, n, "tensor") for n in _integers(table["inputs"])),
-            _tensors(tensors, table["outputs"]),
-            MappingProxyType({name: _option(value) for name, value in options.items()}),
+            kind,
+            name,
+            version,
+            tuple(None if n == -1 else self.use(tensors, n) for n in integers(table["inputs"])),
+            self.tensors(tensors, table["outputs"]),
+            MappingProxyType({key: self.option(value) for key, value in options.items()}),
             custom.tobytes(),
-            _tensors(tensors, table["intermediates"]),
+            self.tensors(tensors, table["intermediates"]),
             subgraph,
         )
 
+    def option(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            self.options.spend(value.nbytes)
+            return value.tobytes() if value.dtype == np.uint8 else tuple(value.tolist())
+        return tuple(value) if isinstance(value, list) else value
 
-def _array(stored: Array | Packed) -> Array:
-    return stored.unpack() if isinstance(stored, Packed) else stored
+
+def _shapes(table: Table) -> tuple[Shape, Shape]:
+    """A tensor's shape and its signature."""
+    shape = integers(table["shape"])
+    signature = integers(table["shape_signature"]) or shape
+    if (rank := max(len(shape), len(signature))) > MAX_RANK:
+        raise InvalidModelError(f"it has {rank} dimensions; a tensor can have {MAX_RANK}")
+    if min(shape + signature, default=0) < -1 or len(signature) != len(shape):
+        raise InvalidModelError(f"its shape {list(shape)} with signature {list(signature)} is not valid")
+    for sizes in (shape, signature):  # NumPy's strides overflow even where another size is zero.
+        if math.prod(size for size in sizes if size > 0) > _MAX_ELEMENTS:
+            raise InvalidModelError(f"its shape {list(sizes)} is too large for any machine")
+    # Some writers mark dynamic dimensions in the shape itself.
+    return tuple(1 if size == -1 else size for size in shape), signature
 
 
-def _tensors(tensors: Sequence[Tensor], indices: Any) -> tuple[Tensor, ...]:
-    return tuple(_pick(tensors, index, "tensor") for index in _integers(indices))
+def _by_name(entries: Iterable[tuple[str, T]], what: str) -> Mapping[str, T]:
+    named: dict[str, T] = {}
+    for name, value in entries:
+        if named.setdefault(name, value) is not value:
+            raise InvalidModelError(f'two {what} have the name "{name}"')
+    return MappingProxyType(named)
 
 
 def _operator(opcode: Table) -> tuple[Kind, str]:
@@ -202,32 +245,10 @@ def _operator(opcode: Table) -> tuple[Kind, str]:
     return ("flex", custom.removeprefix("Flex")) if custom.startswith("Flex") else ("custom", custom)
 
 
-def _option(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.tobytes() if value.dtype == np.uint8 else tuple(value.tolist())
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _sparsity(table: Table, raw: Array, type: str) -> Sparsity:
-    dimensions, count = [], 1
-    for level in table["dim_metadata"]:
-        if level["format"] == "DENSE":
-            dimensions.append(SparseDimension(level["dense_size"], None, None))
-            count *= max(level["dense_size"], 0)
-        elif level["array_segments"] and level["array_indices"]:
-            segments, indices = (np.asarray(level[name]["values"]) for name in ("array_segments", "array_indices"))
-            dimensions.append(SparseDimension(level["dense_size"], segments, indices))
-            count = indices.size
-        else:
-            raise InvalidModelError("a sparse dimension lacks its segments or indices")
-    values = _array(read_constant(raw, type, (count,)))
-    return Sparsity(_integers(table["traversal_order"]), _integers(table["block_map"]), tuple(dimensions), values)
-
-
 def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
     tensors = _pick(subgraphs, table["subgraph_index"], "subgraph").tensors
     inputs, outputs = (
-        MappingProxyType({entry["name"]: _pick(tensors, entry["tensor_index"], "tensor") for entry in table[side]})
+        _by_name(((entry["name"], _pick(tensors, entry["tensor_index"], "tensor")) for entry in table[side]), side)
         for side in ("inputs", "outputs")
     )
     return Signature(table["signature_key"], table["subgraph_index"], inputs, outputs)

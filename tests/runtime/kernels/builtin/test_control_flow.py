@@ -40,10 +40,10 @@ def test_the_deadline_ends_an_endless_loop():
         runtime.Session(runtime.load(model)).run({"x": 0.0}, limits=runtime.Limits(seconds=0.01))
 
 
-def test_a_subgraph_that_calls_itself_for_ever_is_stopped():
+def test_a_subgraph_that_calls_itself_is_refused():
     op = branch(0, 0)
     op.inputs.insert(0, const([True]))
-    with pytest.raises(runtime.ExecutionError, match="more than 64 deep"):
+    with pytest.raises(runtime.UnsupportedError, match="calls itself"):
         run(build(op), [np.array([True]), random_array(3)])
 
 
