@@ -52,7 +52,7 @@ def evaluate(cursor: Cursor, roots: Sequence[Expr], lanes: Lanes, core: Value | 
             assert core
             values[node] = core
         elif node.op in _INDIRECT:
-            values[node] = _INDIRECT[node.op](cursor, node, args[0], args[1], lanes)
+            values[node] = _INDIRECT[node.op](cursor, node, args, lanes)
         else:
             values[node] = operate(cursor.code, node.op, args, node.args[-1].dtype, node.dtype)
     return [values[root] for root in roots]
@@ -113,8 +113,8 @@ def _store(cursor: Cursor, view: View, value: Value, lanes: Lanes) -> None:
             code.store(cursor.address(view, lanes.point, lane * stride), code.shuffle(value, [lane]))
 
 
-def _gather(cursor: Cursor, node: Expr, address: Value, index: Value, lanes: Lanes) -> Value:
-    code, base = cursor.code, node.args[0]
+def _gather(cursor: Cursor, node: Expr, args: list[Value], lanes: Lanes) -> Value:
+    code, base, (address, index) = cursor.code, node.args[0], args
     assert isinstance(base, View)
     size, stride = base.dtype.itemsize, base.strides[lanes.axis]
     if index.element == "i8" and index.lanes > 1 and (size, stride) == (1, 0) and instructions.can_look_up_bytes(code):
@@ -130,9 +130,9 @@ def _gather(cursor: Cursor, node: Expr, address: Value, index: Value, lanes: Lan
     return _from_memory(cursor, base, code.vector(scalars, lanes.width))
 
 
-def _checked(cursor: Cursor, node: Expr, index: Value, fault: Value, lanes: Lanes) -> Value:
-    code = cursor.code
-    bad = code.binary("icmp uge", index, node.value)
+def _checked(cursor: Cursor, node: Expr, args: list[Value], lanes: Lanes) -> Value:
+    code, (index, bound, fault) = cursor.code, args
+    bad = code.binary("icmp uge", index, code.broadcast(bound, index.lanes))
     counted = code.binary("and", bad, code.first_lanes(lanes.count, index.lanes))
     any_bad = code.binary("icmp ne", code.convert("bitcast", counted, f"i{index.lanes}", 1), 0)
     code.store(code.select(any_bad, fault, code.offset(fault, 4)), number(1, "i32"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from runtime.compiler.codegen.code import Code, Value, element_type, number
 from runtime.compiler.codegen.cursor import Axis, Cursor, Point
-from runtime.compiler.codegen.instructions import dot_bytes, multiply_low_halves
+from runtime.compiler.codegen.instructions import multiply_low_halves
 from runtime.compiler.codegen.lanes import MAX_SHUFFLED_STRIDE, Lanes, evaluate, finish_row, vector_width, vectors
 from runtime.compiler.codegen.operations import operate
 from runtime.compiler.ir.expressions import F32, walk
@@ -57,7 +57,7 @@ def _widened(kernel: Kernel, lanes: int) -> Kernel:
 def sums_across_lanes(kernel: Kernel, target: Target) -> bool:
     """Whether vectors should run along the reduction. That decides the order of a sum, and so its rounding."""
     kernel = kernel.coalesced()
-    if kernel.core is None or kernel.core.operands[0].op == "dot4":
+    if kernel.core is None or any(node.op == "dot_bytes" for node in kernel.nodes):
         return False
     along_points = _widened(kernel, target.lanes)
     best = min(_cost(along_points, axis, target.lanes) for axis in range(len(along_points.shape)))
@@ -88,11 +88,13 @@ class Loops:
             kernel = kernel.with_views((1, *kernel.shape), lambda view: view.expand(0))
         height, width = kernel.shape[-2:]
         count = -(-width // lanes)
-        if kernel.core and height > 1:
+        # Rows are worth a tile if they share loads, as under a sliding window, or if there are no columns to tile.
+        shared = any(view.rank > len(kernel.shape) and not view.strides[len(kernel.shape) - 2] for view in kernel.loads)
+        if kernel.core and height > 1 and (count < 4 or (shared and len(kernel.nodes) < 36) or len(kernel.extent) > 1):
             columns = 2 if kernel.targets[0].dtype.itemsize == 1 and count % 2 == 0 else 1
             rows = _even_tile(height, min(_TOTALS, target.registers // 2 // columns))
         else:
-            small = len(kernel.nodes) <= 24 and all(
+            small = (len(kernel.nodes) <= 24 or kernel.core) and all(
                 abs(view.strides[len(kernel.shape) - 1]) <= 1 for view in kernel.views
             )
             rows, columns = 1, _even_tile(count, 4 if small else 1)
@@ -124,7 +126,8 @@ class Loops:
     def _reduce_along(self, cursor: Cursor, core: Core, tile: list[Lanes]) -> list[Value]:
         """Each lane keeps the total of its own point."""
         axes = [Axis(len(self.kernel.shape) + n, size) for n, size in enumerate(core.extent)]
-        looped = next(n for n in range(len(axes) + 1) if math.prod(core.extent[n:]) <= _UNROLLED_TAPS)
+        most = _UNROLLED_TAPS if len(walk(core.operands)) <= 12 else 1
+        looped = next(n for n in range(len(axes) + 1) if math.prod(core.extent[n:]) <= most)
         taps: list[Point] = [
             {axis.number: step for axis, step in zip(axes[looped:], steps, strict=True)}
             for steps in itertools.product(*map(range, core.extent[looped:]))
@@ -187,10 +190,10 @@ def _identity(core: Core, lanes: int) -> Value:
 
 def _accumulate(cursor: Cursor, core: Core, total: Value, lanes: Lanes) -> Value:
     code, (term,) = cursor.code, core.operands
-    fused = core.op == "add" and (term.op in ("mul16", "dot4") or (term.op, term.dtype) == ("mul", F32))
+    fused = core.op == "add" and (term.op == "mul16" or (term.op, term.dtype) == ("mul", F32))
     values = [code.broadcast(value, total.lanes) for value in evaluate(cursor, term.args if fused else [term], lanes)]
     if not fused:
         return operate(code, core.op, [total, *values], term.dtype, term.dtype)
     if term.op == "mul":
         return code.call("fmuladd", *values, total)
-    return (dot_bytes if term.op == "dot4" else multiply_low_halves)(code, total, *values)
+    return multiply_low_halves(code, total, *values)

@@ -129,7 +129,7 @@ class Builder:
         """An int32 index from data. One outside [0, bound) reads as 0, and fails the run."""
         if index.dtype != I32:
             index = index.clamp(-1, bound).astype(I32) if index.dtype.itemsize > 4 else index.astype(I32)
-        return Expr("checked", (index, View(self.fault.buffer, 0, (), (), reach=2)), I32, bound)
+        return Expr("checked", (index, index.lift(np.int32(bound)), View(self.fault.buffer, 0, (), (), reach=2)), I32)
 
 
 def gather(base: View, offset: Expr, reach: int) -> Expr:

@@ -72,6 +72,11 @@ def normal_cdf(x: Expr) -> Expr:
     return tail.where(x < 0.0, 1.0 - tail)
 
 
+def erf(x: Expr) -> Expr:
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6, -1, -1)]
+    return (x * polynomial(x * x, terms)).where(abs(x) < 0.6, normal_cdf(x * math.sqrt(2)) * 2.0 + -1.0)
+
+
 def round_away(x: Expr) -> Expr:
     """The nearest integer; a tie goes away from zero. The addend is the float just below one half."""
     return x.apply("add", x.lift(0.5 - 2.0**-25).apply("copysign", x)).apply("trunc")

@@ -10,6 +10,7 @@ from runtime.compiler.lowering import (
     reductions,
     resizing,
     softmax,
+    svdf,
     variables,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "reductions",
     "resizing",
     "softmax",
+    "svdf",
     "variables",
 ]

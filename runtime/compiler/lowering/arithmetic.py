@@ -51,18 +51,23 @@ class Layer:
             if tile := winograd.best_tile(x, self.weights, self.window):
                 return winograd.convolve(g, x, self.weights, self.window, tile)
             return contract(g, patches(g, x, self.window, 0.0), self.weights)
-        quantized, zero, step = _quantize_items(g, x, self.asymmetric)
+        quantized, zero, step = quantize_items(g, x, self.asymmetric)
         sums, per_zero, fixed = integer_sums(g, quantized, zero, self.weights, self.window)
         exact = sums + fixed if per_zero is None else sums + (zero * per_zero + fixed)
         return exact.astype(F32) * (step * self.scales)
 
     def _integer(self, g: Graph, x: View, source: Tensor, output: Tensor) -> Expr:
         require(is_quantized(output), f"its output is {output.type}")
-        zero = held_zero(source)
-        sums, per_zero, fixed = integer_sums(g, x, zero, self.weights, self.window)
-        offset = fixed + (0 if per_zero is None else zero * per_zero) + (0 if self.bias is None else self.bias.ravel())
+        sums, offset = exact_sums(g, x, held_zero(source), self.weights, self.window)
+        offset = offset if self.bias is None else offset + self.bias.ravel()
         factor = self.scales / output.scale
         return requantized(sums, np.asarray(offset, I64), factor, self.rounding, output, self.activation)
+
+
+def exact_sums(g: Graph, x: View, zero: int, weights: Array, window: Window) -> tuple[Expr, Array]:
+    """The products of `x - zero` with the weights, as sums and a constant to add to them."""
+    sums, per_zero, fixed = integer_sums(g, x, zero, weights, window)
+    return sums, fixed if per_zero is None else fixed + zero * per_zero
 
 
 def integer_sums(
@@ -100,7 +105,7 @@ def _in_halves(g: Graph, x: View, zero: Expr | int, weights: Array, window: Wind
     return first[0].astype(I64) + second[0].astype(I64) + (first[2] + second[2])
 
 
-def _quantize_items(g: Graph, x: View, asymmetric: bool) -> tuple[View, Expr, Expr]:
+def quantize_items(g: Graph, x: View, asymmetric: bool) -> tuple[View, Expr, Expr]:
     """Each image as bytes over its own range, with its zero point and its step size."""
     axes = (1, 2, 3)
     if asymmetric:

@@ -89,6 +89,11 @@ def gelu(g: Graph, node: Node) -> Expr:
     return x * functions.logistic(x * functions.polynomial(x * x, [k * math.sqrt(8 / math.pi) for k in (0.044715, 1)]))
 
 
+@lowers("FlexErf")
+def erf(g: Graph, node: Node) -> Expr:
+    return functions.erf(g.stored(node.input(0)))
+
+
 @lowers("LOGICAL_NOT")
 def logical_not(g: Graph, node: Node) -> Expr:
     return g.stored(node.input(0)) ^ True

@@ -86,7 +86,8 @@ class Graph(Builder):
         #: The shapes of the tensors that come from outside, and the places of those that are read.
         self.shapes = shapes
         self.inputs: dict[Tensor, View] = {}
-        self.known = dict(known)
+        #: Values that earlier regions have worked out, and those with what this one adds.
+        self.given, self.known = known, dict(known)
         self.values: dict[Tensor, View] = {}
         self.variables: dict[str, Variable] = {}
         #: The node being lowered, on its NumPy kernel.

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from runtime.compiler.ir.builder import gather
-from runtime.compiler.ir.expressions import F32, I32, I64, Expr
+from runtime.compiler.ir.expressions import F32, I8, I32, I64, Expr
 from runtime.compiler.ir.views import View, constant
 from runtime.compiler.lowering.graph import Graph, lowers, require
 from runtime.compiler.lowering.layout import require_mostly_read
-from runtime.graph import Node, Tensor
+from runtime.graph import Array, Node, Tensor
 from runtime.kernels.operands import axis_of, single
+from runtime.kernels.quantization import parameters
 
 #: The best values so far are kept in registers.
 _MAX_RANKED = 256
@@ -97,3 +98,23 @@ def top_k(g: Graph, node: Node) -> list[Expr]:
     positions = g.store(g.checked(size - g.largest(g.store(keys), count).astype(I32), size))
     x = x if x.strides[last] == 1 else g.copy(x)
     return [gather(x.slice(last, 0, 1), positions, size), positions.astype(node.outputs[1].dtype)]
+
+
+@lowers("EMBEDDING_LOOKUP")
+def embedding_lookup(g: Graph, node: Node) -> Expr:
+    tensor = node.input(1)
+    require(not (tensor.quantization and tensor.quantization.block_size), "its table is quantized in blocks")
+    table = g.stored(tensor)
+    ids = g.store(g.checked(_indices(g, node.input(0)), table.shape[0]))
+    require_mostly_read(g, tensor, table.size // table.shape[0] * ids.size)
+    rows = take(g, table, ids, 0)
+    if node.output.type == tensor.type:
+        return rows
+    require(tensor.dtype == I8 and node.output.type == "float32", f"it has no compiled form for {tensor.type}")
+    scale, zero_point = parameters(tensor, table.rank)
+
+    def per_row(values: Array) -> Expr:
+        spread = constant(np.asarray(values, F32)).broadcast_to(table.shape)
+        return take(g, spread, ids, 0)
+
+    return (rows.astype(F32) - per_row(zero_point + 128)) * per_row(scale)

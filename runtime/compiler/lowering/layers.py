@@ -11,6 +11,7 @@ from runtime.compiler.ir.builder import shape_of
 from runtime.compiler.ir.expressions import F32, I16, I32, Expr
 from runtime.compiler.ir.views import View
 from runtime.compiler.lowering.arithmetic import POINT, Layer
+from runtime.compiler.lowering.blockwise import blockwise_sums
 from runtime.compiler.lowering.fixed_point import saturated, times
 from runtime.compiler.lowering.graph import Graph, activated, held_zero, lowers, require
 from runtime.compiler.lowering.layout import depth_to_space
@@ -93,6 +94,12 @@ def fully_connected(g: Graph, node: Node) -> Expr:
         sums = _matmul(g, g.reshape(x, (x.size // weights.shape[1], weights.shape[1])), weights)
         biased = sums + g.reshape(g.stored(node.input(2)), weights.shape[:1]) if node.optional(2) else sums
         result = g.store(activated(biased, activation))
+    elif tensor.quantization and tensor.quantization.block_size:
+        require(source.type == "float32" and activation not in ("TANH", "SIGN_BIT"), "its input or its activation")
+        outputs, depth = tensor.shape
+        blocked = blockwise_sums(g, g.reshape(x, (x.size // depth, 1, 1, depth)), tensor)
+        biased = blocked if (bias := _bias(g, node.optional(2))) is None else blocked + bias.reshape(outputs)
+        result = g.reshape(activated(biased, activation), (x.size // depth, outputs))
     else:
         matrix, scales = centred_weights(g, node, source)
         bias, asymmetric = _bias(g, node.optional(2)), options["asymmetric_quantize_inputs"]

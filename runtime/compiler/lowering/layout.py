@@ -3,7 +3,7 @@
 import numpy as np
 
 from runtime.compiler.ir.expressions import Expr
-from runtime.compiler.ir.views import View, compose
+from runtime.compiler.ir.views import View, compose, constant
 from runtime.compiler.lowering.graph import Graph, held, held_zero, lowers, require
 from runtime.compiler.lowering.tables import every_value, look_up
 from runtime.graph import Array, Node, Shape, Tensor
@@ -82,6 +82,14 @@ def mirror_pad(g: Graph, node: Node) -> View:
         parts = [x.slice(axis, before - 1 + skip, before, -1), x, x.slice(axis, size - 1 - skip, after, -1)]
         x = g.concatenate([part for part in parts if part.size], axis) if before or after else x
     return x
+
+
+@lowers("FILL", "ZEROS_LIKE")
+def fill(g: Graph, node: Node) -> View:
+    if node.name == "ZEROS_LIKE":
+        return constant(held(g.reference(np.zeros((), node.output.dtype))[0])).broadcast_to(g.shape(node.input(0)))
+    sizes = tuple(g.constant(node.input(0)).tolist())
+    return g.reshape(g.stored(node.input(1)), ()).broadcast_to(sizes)
 
 
 @lowers("TILE")

@@ -8,7 +8,7 @@ import numpy as np
 from runtime.compiler.ir import functions
 from runtime.compiler.ir.expressions import F32, I16, I32, U8, Expr
 from runtime.compiler.ir.views import View
-from runtime.compiler.lowering.arithmetic import POINT, Layer, integer_sums
+from runtime.compiler.lowering.arithmetic import POINT, Layer, exact_sums
 from runtime.compiler.lowering.fixed_point import rescale, rounding_shift_right
 from runtime.compiler.lowering.graph import Graph, lowers, require
 from runtime.compiler.lowering.tables import look_up
@@ -115,9 +115,8 @@ def _product(g: Graph, product: Product) -> Callable[[View], Expr]:
     weights = product.weights[:, None, None]
 
     def apply(x: View) -> Expr:
-        sums, per_zero, fixed = integer_sums(g, x, 128, weights, POINT)
+        sums, offset = exact_sums(g, x, 128, weights, POINT)
         require(sums.dtype == I32, "its sums could overflow")
-        bias = product.bias + fixed + (0 if per_zero is None else 128 * per_zero)
-        return rescale(sums, product.multiplier, product.shift, bias)
+        return rescale(sums, product.multiplier, product.shift, product.bias + offset)
 
     return apply

@@ -63,7 +63,7 @@ def svdf_integer(node: Node) -> Kernel:
     recurrence.check_type("int32", node.optional(3))
     if state.type != over_time.type or state.type not in ("int16", "int8"):  # The second is LiteRT Micro's.
         raise UnsupportedError("its state and its time weights must both be int16, or both int8", "tensor_type")
-    to_state, to_output = _factor(x, weights, state), _factor(state, over_time, output)
+    to_state, to_output = product_multiplier(x, weights, state), product_multiplier(state, over_time, output)
     project, state_zero = integer_product(x, weights), state.zero_point if state.type == "int8" else 0
 
     def run(
@@ -80,6 +80,6 @@ def svdf_integer(node: Node) -> Kernel:
     return run
 
 
-def _factor(x: Tensor, weights: Tensor, result: Tensor) -> tuple[Array, Array]:
+def product_multiplier(x: Tensor, weights: Tensor, result: Tensor) -> tuple[Array, Array]:
     check_scales(x, weights, result)
     return quantize_multiplier(np.float32(x.scale) * np.float32(weights.scale) / np.float32(result.scale))

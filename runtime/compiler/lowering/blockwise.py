@@ -1,0 +1,54 @@
+"""Dense layers whose weights have a scale for each block of inputs, as those of language models do."""
+
+import numpy as np
+
+from runtime.compiler.ir.expressions import F32, I32, Expr
+from runtime.compiler.ir.views import View, constant
+from runtime.compiler.lowering.arithmetic import POINT, quantize_items
+from runtime.compiler.lowering.contraction import contract, patches
+from runtime.compiler.lowering.graph import Graph
+from runtime.graph import Array, Tensor
+from runtime.kernels.quantization import dequantize
+
+_HIGH_NIBBLES = 0xF0F0F0F0 - 2**32
+
+
+def blockwise_sums(g: Graph, rows: View, tensor: Tensor) -> Expr:
+    """For rows shaped as images of one pixel."""
+    assert tensor.quantization
+    weights, block = g.constant(tensor), tensor.quantization.block_size
+    real = dequantize(weights, tensor)
+    quantized, zero, step = quantize_items(g, rows, asymmetric=True)
+    packs = tensor.type == "int4" and block % 8 == 0 and block <= 256 and not tensor.quantization.zero_point.any()
+    if not (packs and g.target.has_byte_dot and len(weights) >= g.target.lanes):
+        centred = g.store((quantized.astype(I32) - zero).astype(F32))
+        return contract(g, patches(g, centred, POINT, 0.0), real[:, None, None]) * step
+    scales = np.broadcast_to(tensor.quantization.scale, (len(weights), weights.shape[1] // block))
+    sums = _nibble_sums(g, quantized, weights, scales, block)
+    return ((g.target.byte_dot_offset - zero).astype(F32) * real.sum(1, np.float64) + sums) * step
+
+
+def _nibble_sums(g: Graph, x: View, weights: Array, scales: Array, block: int) -> View:
+    """The weights stay two to a byte. Each is used as a byte's high half, and so is 16 times too large."""
+    count, (outputs, blocks), lanes = x.shape[0], scales.shape, g.target.lanes
+    quads = g.reshape(x, (count, 1, 1, blocks, block // 4, 4))
+    word = quads.at(5, 0).astype(I32)
+    for byte in (1, 2, 3):
+        word = word | (quads.at(5, byte).astype(I32) << 8 * byte)
+    words = g.store(word)
+
+    def in_panels(array: Array) -> View:
+        """[panel, output, block, ...], stored with a panel's outputs side by side."""
+        width = min(4 * lanes, -(-outputs // lanes) * lanes)
+        padded = np.pad(array, [(0, -outputs % width)] + [(0, 0)] * (array.ndim - 1))
+        stored = constant(np.moveaxis(padded.reshape(-1, width, *array.shape[1:]), 1, -1))
+        return stored.transpose([0, stored.rank - 1, *range(1, stored.rank - 1)])
+
+    nibbles = weights.reshape(outputs, blocks, block // 8, 2, 4).view(np.uint8)
+    pairs = in_panels(np.ascontiguousarray(nibbles[..., 0, :] << 4 | nibbles[..., 1, :] & 15).view(I32)[..., 0])
+    total = words.lift(0)
+    for n in range(block // 8):
+        for half, bits in enumerate((pairs.at(3, n), pairs.at(3, n) << 4)):
+            total = total.apply("dot_bytes", words.at(4, 2 * n + half), bits & _HIGH_NIBBLES)
+    sums = g.reduce("add", total.astype(F32) * in_panels(scales / np.float32(16)), [3])
+    return g.reshape(sums, (count, 1, 1, sums.size // count)).slice(3, 0, outputs)
