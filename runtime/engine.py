@@ -7,7 +7,7 @@ import numpy as np
 
 from runtime.compiler.program import Options
 from runtime.compiler.region import Region
-from runtime.compiler.specializer import Specializer
+from runtime.compiler.specializer import Compilation, Specializer
 from runtime.context import Context, Limits, Runner
 from runtime.executor import KernelStep, Routine
 from runtime.graph import Array, Model, Shape
@@ -48,9 +48,8 @@ class Engine:
         """What compiles the steps after a subgraph's setup."""
         if self._options and subgraph not in self._specializers:
             planned = self.plan(subgraph)
-            steps = planned.steps[len(planned.setup) :]
-            reference = Routine(steps, planned.inputs, planned.outputs)
-            self._specializers.setdefault(subgraph, Specializer(self.model, self._options, reference, steps))
+            compilation, steps = Compilation(self.model, self._options, self.plan), planned.steps[len(planned.setup) :]
+            self._specializers.setdefault(subgraph, Specializer(compilation, steps, planned.inputs, planned.outputs))
         return self._specializers.get(subgraph)
 
     def whole_region(self, subgraph: int, shapes: Sequence[Shape]) -> Region | None:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from runtime.compiler.frame import Frame
+from runtime.compiler.loop import Loop
 from runtime.compiler.region import Region
 from runtime.compiler.specializer import Specializer
 from runtime.context import Context
@@ -45,10 +46,11 @@ def profile(engine: Engine, subgraph: int, arguments: Sequence[Array], repeats: 
                     port[...] = value
                 for info, seconds in zip(step.program.steps, frame.time_steps(repeats), strict=True):
                     times.append(StepTime({n: names[n] for n in sorted(info.origins)}, True, seconds, info.description))
-            elif isinstance(step, KernelStep):
+            elif isinstance(step, KernelStep | Loop):
                 seconds = min(_seconds(step, inputs, context) for _ in range(repeats))
-                reason = reasons.get(step, "it does not compile for these shapes")
-                times.append(StepTime({step.node.index: names[step.node.index]}, False, seconds, reason))
+                kernel = step.step if isinstance(step, Loop) else step
+                reason = reasons.get(kernel, "it does not compile for these shapes")
+                times.append(StepTime({kernel.node.index: names[kernel.node.index]}, False, seconds, reason))
     return times
 
 
@@ -65,7 +67,7 @@ def _calls(step: Step, values: dict[Tensor, Any], context: Context) -> Iterator[
         values.update(zip(step.outputs, step(arguments, context), strict=True))
 
 
-def _seconds(step: KernelStep, inputs: Sequence[Any], context: Context) -> float:
+def _seconds(step: Step, inputs: Sequence[Any], context: Context) -> float:
     state, start = dict(context.state), time.perf_counter()
     step(inputs, context)
     context.state = state

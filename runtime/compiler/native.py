@@ -1,5 +1,6 @@
 """From LLVM text to machine code in this process."""
 
+import ctypes
 import itertools
 import threading
 from collections.abc import Iterable
@@ -56,3 +57,9 @@ class Library:
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
+
+
+def release_free_memory() -> None:
+    """Compiling frees many small blocks, which glibc keeps unless it is asked to give them back."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

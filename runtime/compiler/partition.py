@@ -40,6 +40,8 @@ class Partition:
 
 def obstacle(step: KernelStep) -> str | None:
     """Why a step cannot compile, whatever its shapes."""
+    if step.node.code == "WHILE":
+        return "Python turns the loop; its subgraphs compile by themselves"
     if step.node.code not in RULES:
         return "the operator has no compiled form"
     tensors = [tensor for tensor in (*step.inputs, *step.outputs) if tensor and not tensor.is_constant]

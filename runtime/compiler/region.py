@@ -1,7 +1,10 @@
 """A run of nodes as one step of native code."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,22 +24,55 @@ ROW_BLOCKS = (1, 4, 8, 16, 32)
 _BLOCK_ARENA_BYTES = 800_000
 
 
-class Region:
-    """Its frames' ports are its inputs, then its outputs, then its variables."""
+@dataclass(frozen=True)
+class Constants:
+    """A step that gives values which are known already."""
 
-    def __init__(self, relower: Callable[[], Partition], part: Partition, outputs: Sequence[Tensor], options: Options):
+    values: Mapping[Tensor, Array]
+    inputs: tuple[Tensor, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(self.values)
+
+    def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
+        return list(self.values.values())
+
+
+class Region:
+    """Its frames' ports are its inputs, then its outputs, then its variables.
+
+    `lower_again` repeats the partition, for compiling blocks of rows: keeping the kernels would keep their weights.
+    """
+
+    def __init__(
+        self,
+        part: Partition,
+        outputs: Sequence[Tensor],
+        options: Options,
+        lower_again: Callable[[], Partition] | None = None,
+    ) -> None:
         self.steps = part.lowered
         self.outputs = tuple(outputs)
-        #: The same steps on NumPy: for a state of another shape, and to say what an index out of range was.
-        self.reference: Routine
-        self._relower, self._options = relower, options
+        self._lower_again, self._options = lower_again, options
         self.program = self._compile(part, 1)
-        self.inputs = tuple(part.graph.inputs)
-        self.variables = [(key, v.reader, v.assigned) for key, v in part.graph.variables.items()]
+        graph = part.graph
+        self.inputs = tuple(graph.inputs)
+        self.variables = [(key, v.reader, v.assigned) for key, v in graph.variables.items()]
+        # It does not take the inputs of which it needs only the shape, or whose value it knows.
+        self._absent = {
+            t: graph.known.get(t, np.broadcast_to(0, s)) for t, s in graph.shapes.items() if t not in graph.inputs
+        }
+        self._absent |= graph.given
         self._programs = {1: self.program}
         self._idle: dict[int, list[Frame]] = {rows: [] for rows in ROW_BLOCKS}
         self._compiling = threading.Lock()
         self._first_output, self._first_variable = len(self.inputs), len(self.inputs) + len(self.outputs)
+
+    @cached_property
+    def reference(self) -> Routine:
+        """The same steps on NumPy: for a state of another shape, and to say which index was out of range."""
+        return Routine([Constants(self._absent), *self.steps], self.inputs, self.outputs)
 
     def _compile(self, part: Partition, rows: int) -> Program:
         graph = part.graph
@@ -59,6 +95,13 @@ class Region:
             return self._idle[program.rows].pop()
         except IndexError:
             return Frame(program)
+
+    @contextmanager
+    def frame(self, context: Context) -> Iterator[Frame]:
+        frame = self._frame(self.program, context)
+        yield frame
+        if not frame.fault[0]:
+            self._idle[1].append(frame)
 
     def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
         frame = self._frame(self.program, context)
@@ -112,7 +155,9 @@ class Region:
         """While another thread compiles a block, this one makes do with those that exist. Results are the same."""
         single = self.program
         blocks = [rows for rows in ROW_BLOCKS if rows * single.arena_bytes <= _BLOCK_ARENA_BYTES or rows == 1]
-        if single.weight_bytes < single.arena_bytes:  # There is little to gain from reusing weights.
+        if (
+            not self._lower_again or single.weight_bytes < single.arena_bytes
+        ):  # There is little to gain from reusing weights.
             return single
 
         def best(choices: Sequence[int]) -> int:
@@ -121,7 +166,7 @@ class Region:
         rows = best(blocks)
         if rows not in self._programs and self._compiling.acquire(blocking=False):
             try:
-                self._programs[rows] = self._compile(self._relower(), rows)
+                self._programs[rows] = self._compile(self._lower_again(), rows)
             finally:
                 self._compiling.release()
         return self._programs[best(list(self._programs))]

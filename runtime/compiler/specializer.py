@@ -1,63 +1,58 @@
 """Steps compiled anew for each set of input shapes."""
 
-import threading
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from runtime.compiler.loop import Loop
 from runtime.compiler.lowering.graph import TYPES, Graph
+from runtime.compiler.native import release_free_memory
 from runtime.compiler.partition import Partition, obstacle, partition
 from runtime.compiler.program import Options
-from runtime.compiler.region import Region
-from runtime.context import Context, Runner
+from runtime.compiler.region import Constants, Region
+from runtime.compiler.shape_cache import ShapeCache, Shapes
+from runtime.context import Context
 from runtime.executor import KernelStep, Routine, Step
 from runtime.graph import Array, Model, Shape, Tensor
-from runtime.plan import folding_context
+from runtime.plan import Plan, folding_context
 
-#: Shapes kept compiled. Once there are this many, a new one runs on NumPy until it has come `_PATIENCE` times.
-MAX_SPECIALIZATIONS, _PATIENCE = 16, 8
 #: Regions in one subgraph. What follows the last stays on NumPy.
 _MAX_REGIONS = 64
 
-Shapes = tuple[Shape, ...]
-
 
 @dataclass(frozen=True)
-class _Constants:
-    outputs: tuple[Tensor, ...]
-    values: list[Array]
-    inputs: tuple[Tensor, ...] = ()
+class Compilation:
+    """What all of a model's specializers share."""
 
-    def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
-        return self.values
+    model: Model
+    options: Options
+    plans: Callable[[int], Plan]
 
 
 class Specializer:
-    """Thread-safe. A caller that brings a new shape compiles it, and only callers with that shape wait."""
-
     def __init__(
         self,
-        model: Model,
-        options: Options,
-        routine: Routine,
+        compilation: Compilation,
         steps: Sequence[KernelStep],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
         known: Mapping[Tensor, Array] | None = None,
         depth: int = 0,
     ) -> None:
-        self.inputs, self.outputs = routine.inputs, routine.outputs
-        self._model, self._options, self._reference, self._steps = model, options, routine, steps
-        self._known, self._depth = known or {}, depth
-        self._ready: dict[Shapes, Routine] = {}
-        self._building: dict[Shapes, threading.Lock] = {}
-        self._seen: Counter[Shapes] = Counter()
-        self._lock = threading.Lock()
+        self.inputs, self.outputs = inputs, outputs
+        self._compilation, self._steps, self._known, self._depth = compilation, steps, known or {}, depth
+        self._routines = ShapeCache[Routine]()
         # Only the inputs that compiled code can read matter: a loop's growing list must not count as a new shape.
         read = {tensor for step in steps if not obstacle(step) for tensor in step.inputs}
-        self._keyed = [n for n, tensor in enumerate(self.inputs) if tensor in read and tensor.type in TYPES]
-        self._keyed_only = set(self._keyed) == set(range(len(self.inputs)))
+        self._keyed = [n for n, tensor in enumerate(inputs) if tensor in read and tensor.type in TYPES]
+        self._all_keyed = len(self._keyed) == len(inputs)
+
+    @cached_property
+    def _reference(self) -> Routine:
+        return Routine([self._with_loop(step) for step in self._steps], self.inputs, self.outputs)
 
     def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
         if len(arguments) != len(self.inputs):
@@ -68,75 +63,52 @@ class Specializer:
         return self.routine([x.shape for x in arguments])(arguments, context)
 
     def routine(self, shapes: Sequence[Shape]) -> Routine:
-        key = tuple(shapes if self._keyed_only else [shapes[position] for position in self._keyed])
-        if (ready := self._ready.get(key)) is not None:
-            return ready
-        with self._lock:
-            if len(self._ready) >= MAX_SPECIALIZATIONS and key not in self._building and not self._is_frequent(key):
-                return self._reference
-            building = self._building.setdefault(key, threading.Lock())
-        with building:
-            routine = self._ready.get(key) or self._build(key)
-            with self._lock:
-                self._ready[key] = routine
-                self._building.pop(key, None)
-                if len(self._ready) > MAX_SPECIALIZATIONS:
-                    del self._ready[next(iter(self._ready))]
-        return routine
-
-    def _is_frequent(self, key: Shapes) -> bool:
-        """Among the last few unknown shapes, so that traffic with ever new ones stops costing compilations."""
-        if self._seen.total() >= 8 * _PATIENCE:
-            self._seen.clear()
-        self._seen[key] += 1
-        return self._seen[key] >= _PATIENCE
+        key = tuple(shapes if self._all_keyed else [shapes[position] for position in self._keyed])
+        return self._routines.get(key, self._build) or self._reference
 
     def _partition(self, key: Shapes) -> Partition:
         shapes = {self.inputs[position]: shape for position, shape in zip(self._keyed, key, strict=True)}
         with np.errstate(all="ignore"):
-            part = partition(
-                self._steps, Graph(self._options.target, shapes, self._known, folding_context(self._model))
+            graph = Graph(
+                self._compilation.options.target, shapes, self._known, folding_context(self._compilation.model)
             )
+            part = partition(self._steps, graph)
         if not part.worthwhile:
             trivial = dict.fromkeys(part.lowered, "it only moves values") | part.refused
             part.lowered, part.refused = [], {step: trivial[step] for step in self._steps if step in trivial}
         return part
 
-    def _following(self, part: Partition) -> Runner | None:
+    def _following(self, part: Partition) -> Step | None:
         """What runs the rest."""
         if not part.rest:
             return None
         made = {tensor for step in part.rest for tensor in step.outputs}
         reads = [t for step in part.rest for t in step.inputs if t and t not in made and not t.state_key]
         inputs = list(dict.fromkeys(tensor for tensor in reads if not tensor.is_constant))
-        routine = Routine(part.rest, inputs, [tensor for tensor in self.outputs if tensor in made])
+        outputs = [tensor for tensor in self.outputs if tensor in made]
         if self._depth >= _MAX_REGIONS:
-            return routine
-        return Specializer(self._model, self._options, routine, part.rest, part.graph.known, self._depth + 1)
+            return Routine(part.rest, inputs, outputs)
+        known = {tensor: part.graph.known[tensor] for tensor in inputs if tensor in part.graph.known}
+        return Specializer(self._compilation, part.rest, inputs, outputs, known, self._depth + 1)
 
     def _build(self, key: Shapes) -> Routine:
         part = self._partition(key)
-        following = self._following(part)
-        later: list[Any] = [*part.refused, *filter(None, [following])]
+        later = [*map(self._with_loop, part.refused), *filter(None, [self._following(part)])]
         wanted = {*self.outputs, *(tensor for step in later for tensor in step.inputs)}
         results = [tensor for step in part.lowered for tensor in step.outputs if tensor in wanted]
         known = {tensor: part.graph.known[tensor] for tensor in results if tensor in part.graph.known}
-        steps: list[Step] = [_Constants(tuple(known), list(known.values()))] if known else []
+        steps: list[Step] = [Constants(known)] if known else []
         if part.lowered:
             outputs = [tensor for tensor in results if tensor not in known]
-            region = Region(lambda: self._partition(key), part, outputs, self._options)
-            shapes = {self.inputs[position]: shape for position, shape in zip(self._keyed, key, strict=True)}
-            region.reference = self._reference_for(region, shapes)
-            steps.append(region)
+            steps.append(Region(part, outputs, self._compilation.options, lambda: self._partition(key)))
+        del part
+        release_free_memory()
         return Routine(steps + later, self.inputs, self.outputs)
 
-    def _reference_for(self, region: Region, shapes: Mapping[Tensor, Shape]) -> Routine:
-        """A region does not take the inputs of which it needs only the shape, or whose value it knows."""
-        absent = {
-            t: self._known.get(t, np.broadcast_to(0, shape)) for t, shape in shapes.items() if t not in region.inputs
-        }
-        absent |= {t: value for t, value in self._known.items() if t not in region.inputs}
-        return Routine([_Constants(tuple(absent), list(absent.values())), *region.steps], region.inputs, region.outputs)
+    def _with_loop(self, step: KernelStep) -> Step:
+        if step.node.code != "WHILE":
+            return step
+        return Loop(step, self._compilation.model, self._compilation.plans, self._compilation.options)
 
     def whole(self, shapes: Sequence[Shape]) -> Region | None:
         """The one region that gives all outputs, if there is one."""
@@ -162,9 +134,9 @@ class Specializer:
 
     def regions(self) -> Iterator[Region]:
         """All that are compiled now."""
-        for routine in list(self._ready.values()):
+        for routine in self._routines.values():
             for step in routine.steps:
                 if isinstance(step, Region):
                     yield step
-                elif isinstance(step, Specializer):
+                elif isinstance(step, Specializer | Loop):
                     yield from step.regions()
