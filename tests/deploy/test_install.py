@@ -1,0 +1,52 @@
+"""Each way to install, in a clean environment outside the checkout."""
+
+import shutil
+import sys
+
+import httpx
+import pytest
+
+from tests.support.programs import ROOT, program, read_sample, run, tflserve
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A repository with the files as they are now, committed or not."""
+    git, folder = program("git"), tmp_path / "clone"
+    for name in run(git, "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    run(git, "init", cwd=folder)
+    run(git, "add", ".", cwd=folder)
+    run(git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "test", cwd=folder)
+    yield folder
+    shutil.rmtree(tmp_path)  # An environment takes half a gigabyte.
+
+
+def assert_serves(folder, *start):
+    with tflserve(folder, start=start, PYTHONPATH="") as server:
+        assert read_sample(server.url) == "seven"
+        for path in ("/", "/console/main.js", "/docs", "/console/swagger/swagger-ui-bundle.js"):
+            assert httpx.get(server.url + path).status_code == 200
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_serves_the_example_and_the_console(clone, tmp_path, source, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    pip, package = tmp_path / "venv/bin/pip", f"git+{clone.as_uri()}"
+    if source == "wheel":
+        run(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone)
+        [package] = tmp_path.glob("*.whl")
+    run(pip, "install", "--no-compile", "--constraint", clone / "requirements/serve.txt", package, cwd=tmp_path)
+    shutil.rmtree(clone)
+    assert_serves(tmp_path / "server", tmp_path / "venv/bin/tflserve")
+
+
+def test_make_serve_works_in_a_fresh_clone(clone, tmp_path):
+    make = [program("make"), "--directory", clone, f"PYTHON={sys.executable}"]
+    run(*make, ".venv/serve.installed")  # Apart, so that a slow download is not taken for a server that hangs.
+    assert_serves(tmp_path / "server", *make)
