@@ -18,6 +18,7 @@ from service.process import worker
 from service.process.board import Board
 from service.process.workspace import Workspace
 from service.settings import Settings
+from service.store import open_store
 
 #: Deaths further apart than this do not add up to a quarantine.
 _STRIKE_WINDOW = 600
@@ -34,6 +35,7 @@ def serve(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     load_plugins(settings.plugins)
     worker.check_tls(settings)
+    open_store(settings.models)  # A store that cannot be opened is one message here, not a traceback from each worker.
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     with socket.create_server((settings.host, settings.port), family=family, backlog=2048) as listener:
         workspace = Workspace(settings.cache_dir)

@@ -5,7 +5,7 @@ from service.store.interface import Store
 
 
 def open_store(location: str) -> Store:
-    """Called in each worker, after it has forked."""
+    """Each worker opens its own, after it has forked."""
     if not location.startswith("s3://"):
         return FolderStore(location)
     try:
