@@ -1,0 +1,83 @@
+"""Takes one model through load, report, compile and run, and raises whatever should not have happened."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Literal
+
+import numpy as np
+
+import runtime
+from fuzz.values import changed_array
+from tests.support.oracle import random_array
+
+#: How far a model got. "ran" is on NumPy alone; "compared" has native code that agreed with NumPy.
+Outcome = Literal["invalid", "unsupported", "too large", "refused at run time", "ran", "compared"]
+
+LIMITS = runtime.Limits(seconds=0.5, bytes=16 << 20)
+_LARGEST_INPUT = 200_000
+
+
+def try_model(content: bytes, examples: Sequence[np.ndarray], random: Random) -> Outcome:
+    try:
+        model = runtime.load(content)
+        runtime.annotations(model)
+    except runtime.InvalidModelError:
+        return "invalid"
+    report = runtime.report(model)
+    if not (keys := [key for key, status in report.signatures.items() if status.runnable]):
+        return "unsupported"
+    signature = model.signatures[random.choice(keys)]
+    declared = model.subgraphs[signature.subgraph].inputs
+    if any(tensor.size > _LARGEST_INPUT for tensor in declared):
+        return "too large"
+    given = dict(zip(declared, examples, strict=False))
+    inputs = {name: _input(tensor, given.get(tensor), random) for name, tensor in signature.inputs.items()}
+    if random.random() < 0.1 and all(x.shape[:1] == (1,) for x in inputs.values()):
+        rows = random.choice((2, 5, 19))
+        inputs = {name: np.concatenate([np.roll(x, row) for row in range(rows)]) for name, x in inputs.items()}
+
+    wanted = _run(runtime.Session(model, backend="reference"), inputs, signature.key)
+    session = runtime.Session(model)
+    got = _run(session, inputs, signature.key)
+    if isinstance(wanted, runtime.Error) or isinstance(got, runtime.MemoryBudgetError | runtime.DeadlineError):
+        return "refused at run time"
+    if isinstance(got, runtime.Error):
+        raise AssertionError(f"only the compiled tier fails: {got}")
+    if session.nbytes == len(content):
+        return "ran"
+    for name, result in got.items():
+        _compare(result, wanted[name])
+    return "compared"
+
+
+def _input(tensor: runtime.Tensor, example: np.ndarray | None, random: Random) -> np.ndarray:
+    if example is None or not example.size or (example.dtype.kind in "SO") != tensor.dtype.hasobject:
+        example = np.array([b"a b"], object) if tensor.dtype.hasobject else random_array(tensor.shape, tensor.type)
+    is_dynamic = not tensor.has_rank or -1 in tensor.shape_signature
+    keeps_shape = is_dynamic and (not tensor.has_rank or example.ndim == len(tensor.shape))
+    value = np.resize(example, example.shape if keeps_shape else tensor.shape).astype(tensor.dtype)
+    if not tensor.has_rank and random.random() < 0.1:
+        value = np.resize(value, [random.randint(0, 4) for _ in range(random.randint(0, 4))]).astype(tensor.dtype)
+    return changed_array(value, random) if random.random() < 0.25 else value
+
+
+def _run(session: runtime.Session, inputs: dict[str, np.ndarray], key: str) -> dict[str, np.ndarray] | runtime.Error:
+    try:
+        return session.run(inputs, key, limits=LIMITS)
+    except runtime.Error as error:
+        if isinstance(error, runtime.UnsupportedError):
+            raise AssertionError(f"the report says that it runs: {error}") from error
+        if isinstance(error.__context__, MemoryError) and not isinstance(error.__context__, runtime.Error):
+            raise AssertionError(f"it allocates before it asks: {error}") from error.__context__
+        return error
+
+
+def _compare(got: np.ndarray, wanted: np.ndarray) -> None:
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (
+        f"{got.dtype}{got.shape} for {wanted.dtype}{wanted.shape}"
+    )
+    if got.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, wanted)
+    elif got.dtype == np.float32:
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 + 1e-3 * float(largest))
