@@ -14,6 +14,7 @@ from tests.support.oracle import random_array
 Outcome = Literal["invalid", "unsupported", "too large", "refused at run time", "ran", "compared"]
 
 LIMITS = runtime.Limits(seconds=0.5, bytes=16 << 20)
+_UNREPEATABLE = ("random", "multinomial", "truncatednormal", "sample", "timestamp")
 _LARGEST_INPUT = 200_000
 
 
@@ -43,7 +44,8 @@ def try_model(content: bytes, examples: Sequence[np.ndarray], random: Random) ->
         return "refused at run time"
     if isinstance(got, runtime.Error):
         raise AssertionError(f"only the compiled tier fails: {got}")
-    if session.nbytes == len(content):
+    is_random = any(word in op.name.lower() for op in report.ops for word in _UNREPEATABLE)
+    if session.nbytes == len(content) or is_random:
         return "ran"
     for name, result in got.items():
         _compare(result, wanted[name])
@@ -79,5 +81,6 @@ def _compare(got: np.ndarray, wanted: np.ndarray) -> None:
     if got.dtype.kind in "biu":
         np.testing.assert_array_equal(got, wanted)
     elif got.dtype == np.float32:
-        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 + 1e-3 * float(largest))
+        finite = np.isfinite(wanted)  # Where an infinity turns into NaN depends on the order of operations.
+        largest = float(np.abs(wanted[finite]).max(initial=0))
+        np.testing.assert_allclose(got[finite], wanted[finite], rtol=0, atol=1e-4 + 1e-3 * largest)

@@ -32,7 +32,7 @@ def changed_array(array: np.ndarray, random: Random) -> np.ndarray:
         return array
     result = array.copy()
     position = random.randrange(array.size)
-    old = array.flat[position]
+    old = array.ravel()[position]
     if array.dtype.hasobject:
         at = random.randint(0, len(old))
         new = old[:at] + random.choice((b"", b"\0", b"\xff", b"-", b"9" * 20, b" ", old * 50)) + old[at + 1 :]
@@ -40,7 +40,7 @@ def changed_array(array: np.ndarray, random: Random) -> np.ndarray:
         new = np.int64(changed_number(old.item(), random)).astype(array.dtype)
     else:
         new = changed_number(float(old.real), random)
-    result.flat[slice(None) if random.random() < 0.25 else position] = new
+    result.reshape(-1)[slice(None) if random.random() < 0.25 else position] = new
     return result
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from runtime.compiler.frame import Frame
 from runtime.engine import NO_LIMITS, Engine
+from runtime.errors import MemoryBudgetError
 from runtime.graph import Array, Shape
 
 
@@ -39,10 +40,13 @@ class Binding:
         if region:
             self._frame = Frame(region.program)
             ports = dict(zip(region.inputs + region.outputs, self._frame.ports, strict=False))
-        self.inputs = [
-            ports[tensor] if tensor in ports else np.full(shape, b"" if tensor.type == "string" else 0, tensor.dtype)
-            for tensor, shape in zip(planned.inputs, shapes, strict=True)
-        ]
+        try:
+            self.inputs = [
+                ports[t] if t in ports else np.full(shape, b"" if t.type == "string" else 0, t.dtype)
+                for t, shape in zip(planned.inputs, shapes, strict=True)
+            ]
+        except (MemoryError, ValueError):  # The second is for more bytes than NumPy can count.
+            raise MemoryBudgetError(f"inputs of the shapes {self.shapes} do not fit in memory") from None
         self._own_outputs = [ports[tensor] for tensor in planned.outputs] if region else []
         #: Empty until the first run, unless the shapes are known before it.
         self.outputs: list[Array] = self._own_outputs

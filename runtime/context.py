@@ -4,7 +4,10 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import length_hint
 from typing import Any, SupportsInt, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,6 +27,11 @@ class Limits:
     bytes: int | None = None
 
 
+def held_bytes(array: Array) -> int:
+    """With the text of its strings."""
+    return array.nbytes + (sum(map(length_hint, array.ravel())) if array.dtype.hasobject else 0)
+
+
 class Context:
     def __init__(self, model: Model, runner: Callable[[int], Runner], state: dict[str, Any], limits: Limits) -> None:
         self.model = model
@@ -34,6 +42,7 @@ class Context:
         #: What is left of the budget, as the executor counts it.
         self.free_bytes = math.inf if limits.bytes is None else limits.bytes
         self._runner = runner
+        self._kept_bytes = 0
 
     def call(self, subgraph: int | Function, inputs: Sequence[Array]) -> Sequence[Array]:
         self.check_deadline()
@@ -53,6 +62,24 @@ class Context:
         if math.prod(shape) * np.dtype(dtype).itemsize > self.free_bytes:
             raise self.over_budget(f"a tensor of shape {list(shape)}")
         return shape
+
+    def keep(self, arrays: Iterable[Array | None]) -> None:
+        """Count, while they live, arrays that may stay in the state or a list, out of the executor's sight."""
+        if self.limits.bytes is None:
+            return
+        for array in arrays:
+            owner = array.base if array is not None and isinstance(array.base, np.ndarray) else array
+            if owner is not None and owner.flags.writeable and id(owner) not in self._kept:
+                self._kept[id(owner)] = owner
+                self._kept_bytes += held_bytes(owner)
+        if self._kept_bytes > self.limits.bytes:
+            self._kept_bytes = sum(map(held_bytes, self._kept.values()))
+            if self._kept_bytes > self.limits.bytes:
+                raise self.over_budget("what the model keeps in its variables and lists")
+
+    @cached_property
+    def _kept(self) -> WeakValueDictionary[int, Array]:
+        return WeakValueDictionary()
 
     def over_budget(self, what: str) -> MemoryBudgetError:
         return MemoryBudgetError(f"{what} does not fit in the run's memory budget of {self.limits.bytes} bytes")

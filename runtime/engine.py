@@ -9,6 +9,7 @@ from runtime.compiler.program import Options
 from runtime.compiler.region import Region
 from runtime.compiler.specializer import Compilation, Specializer
 from runtime.context import Context, Limits, Runner
+from runtime.errors import MemoryBudgetError
 from runtime.executor import KernelStep, Routine
 from runtime.graph import Array, Model, Shape
 from runtime.plan import Plan, plan
@@ -26,10 +27,15 @@ class Engine:
         self._specializers: dict[int, Specializer] = {}
         self._runners: dict[int, Runner] = {}
         self._initial: dict[int, dict[str, Any]] = {}
+        self._folded_bytes = 0
+        #: These subgraphs run once, so compiling them would never pay.
+        self._initializers: set[int] = set()
 
     def plan(self, subgraph: int) -> Plan:
         if subgraph not in self._plans:
-            self._plans.setdefault(subgraph, plan(self.model, subgraph))
+            planned = self._plans.setdefault(subgraph, plan(self.model, subgraph, self._folded_bytes))
+            self._folded_bytes += planned.folded_bytes
+            self._initializers.update(step.node.options["init_subgraph_index"] for step in planned.setup)
         return self._plans[subgraph]
 
     def reachable(self, subgraph: int) -> dict[int, Plan]:
@@ -71,7 +77,7 @@ class Engine:
         if subgraph not in self._runners:
             planned, specializer = self.plan(subgraph), self.specializer(subgraph)
             runner: Runner
-            if specializer is None or self._is_initializer(subgraph):
+            if specializer is None or subgraph in self._initializers:
                 runner = Routine(planned.steps, planned.inputs, planned.outputs)
             elif planned.setup:
                 runner = _after_setup(planned.setup, specializer)
@@ -79,11 +85,6 @@ class Engine:
                 runner = specializer
             self._runners.setdefault(subgraph, runner)
         return self._runners[subgraph]
-
-    def _is_initializer(self, subgraph: int) -> bool:
-        """Such a subgraph runs once, so compiling it would never pay."""
-        setup = (step for plan in list(self._plans.values()) for step in plan.setup)
-        return any(step.node.options["init_subgraph_index"] == subgraph for step in setup)
 
     def context(self, subgraph: int, state: dict[str, Any], limits: Limits) -> Context:
         """A context on a copy of `state`. An empty state stands for the initial one."""
@@ -105,7 +106,13 @@ class Engine:
     def run(self, subgraph: int, inputs: Sequence[Array], context: Context) -> list[Array]:
         """The results are the caller's own: they share memory with no input, constant or state."""
         with np.errstate(all="ignore"):
-            return [np.array(result, order="C") for result in self.runner(subgraph)(inputs, context)]
+            results = self.runner(subgraph)(inputs, context)
+        if sum([result.nbytes for result in results]) > context.free_bytes:  # One tensor can be many outputs.
+            raise context.over_budget("the copy of the outputs")
+        try:
+            return [np.array(result, order="C") for result in results]
+        except MemoryError:
+            raise MemoryBudgetError("the outputs do not fit in memory") from None
 
 
 def _after_setup(setup: Sequence[KernelStep], runner: Runner) -> Runner:

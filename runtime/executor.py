@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from time import monotonic
 from typing import Any, Protocol
 
 import numpy as np
 
-from runtime.context import Context
+from runtime.context import Context, held_bytes
 from runtime.errors import Error, ExecutionError, InvalidModelError, MemoryBudgetError
 from runtime.graph import Array, Tensor
 from runtime.resolver import KERNEL_FAULTS, Resolved
@@ -25,7 +26,9 @@ def read_variable(tensor: Tensor, state: dict[str, Any]) -> Array:
     """A variable tensor starts at zero, which for an 8-bit signed one is its zero point, as in LiteRT."""
     value: Array | None = state.get(tensor.state_key or "")
     if value is None:
-        return np.full(tensor.shape, tensor.zero_point if tensor.type == "int8" else 0, tensor.dtype)
+        has_zero_point = tensor.type == "int8" and tensor.quantization and tensor.quantization.per_tensor
+        zero = np.array(b"" if tensor.dtype.hasobject else tensor.zero_point if has_zero_point else 0)
+        return np.full(tensor.shape, zero.astype(tensor.dtype))
     return value
 
 
@@ -39,6 +42,7 @@ class KernelStep:
         self._dtypes = [tensor.dtype for tensor in node.outputs]
         self._variables = [(n, tensor) for n, tensor in enumerate(node.inputs) if tensor and tensor.state_key]
         self._assigned = [(n, tensor.state_key) for n, tensor in enumerate(node.outputs) if tensor.state_key]
+        self._keeps_inputs = resolved.registration.stateful or any(t.type == "variant" for t in node.outputs)
 
     @property
     def stateful(self) -> bool:
@@ -71,8 +75,11 @@ class KernelStep:
             raise MemoryBudgetError(self.node.blame("its result does not fit in memory")) from None
         except KERNEL_FAULTS as fault:
             raise ExecutionError(self.node.blame(fault)) from fault
+        if self._keeps_inputs:
+            context.keep(arguments)
         for position, key in self._assigned:
             context.state[key] = results[position]
+            context.keep([results[position]])
         return results
 
     def __str__(self) -> str:
@@ -96,6 +103,8 @@ class Routine:
         for slot in {slot for _, writes in wiring for slot in writes} - set(self._outputs):
             dying[last_use[slot]].append(slot)
         self._schedule = [(step, *wires, dead) for step, wires, dead in zip(steps, wiring, dying, strict=True)]
+        has_text = any(tensor.type == "string" for step in steps for tensor in step.outputs)
+        self._size_of = held_bytes if has_text else attrgetter("nbytes")
         self._initial: list[Any] = [tensor and tensor.data for tensor in slots]
         self._variables = [(n, tensor) for n, tensor in enumerate(outputs) if tensor.state_key]
 
@@ -107,20 +116,21 @@ class Routine:
             values[slot] = argument
             if tensor.state_key:
                 context.state[tensor.state_key] = argument
-        free_bytes = context.free_bytes
+        free_bytes, size_of = context.free_bytes, self._size_of
         for step, reads, writes, dead in self._schedule:
             if monotonic() > context.deadline:
                 context.check_deadline()
             for slot, result in zip(writes, step([values[slot] for slot in reads], context), strict=False):
                 values[slot] = result
-                context.free_bytes -= result.nbytes
+                context.free_bytes -= size_of(result)
             if context.free_bytes < 0:
                 raise context.over_budget(f"the result of {step}")
             for slot in dead:
-                context.free_bytes += values[slot].nbytes
+                context.free_bytes += size_of(values[slot])
                 values[slot] = None
         context.free_bytes = free_bytes
         results = [values[slot] for slot in self._outputs]
         for position, tensor in self._variables:
+            context.reserve(tensor.shape, tensor.dtype)
             results[position] = read_variable(tensor, context.state)
         return results

@@ -16,7 +16,7 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Kind: TypeAlias = Literal["builtin", "flex", "custom"]
 
-MAX_RANK = 64  # NumPy's limit.
+MAX_RANK = 32  # NumPy broadcasts no more.
 
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 

@@ -36,8 +36,8 @@ def as_type(name: str, value: Any, tensor: Tensor) -> Array:
         array = np.asarray(value, object if tensor.dtype.hasobject else None)
     except ValueError:
         raise InputError(f'input "{name}" is ragged: its rows differ in length') from None
-    if tensor.type == "string" and all(isinstance(item, bytes | str) for item in array.flat):
-        encoded = (item.encode() if isinstance(item, str) else bytes(item) for item in array.flat)
+    if tensor.type == "string" and all(isinstance(item, bytes | str) for item in array.ravel()):
+        encoded = (item.encode() if isinstance(item, str) else bytes(item) for item in array.ravel())
         return np.fromiter(encoded, object, array.size).reshape(array.shape)
     if not tensor.dtype.hasobject and array.dtype.kind not in ("OSUMm" if tensor.dtype.kind == "c" else "OSUMmc"):
         with np.errstate(all="ignore"):

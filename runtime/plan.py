@@ -1,6 +1,6 @@
 """A model resolved to kernels, subgraph by subgraph, with its constant expressions folded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -8,14 +8,17 @@ from itertools import takewhile
 import numpy as np
 
 from runtime.calls import checked_callees
-from runtime.context import Context, Limits, Runner
+from runtime.context import Context, Limits, Runner, held_bytes
 from runtime.errors import Error, UnsupportedError
 from runtime.executor import KernelStep
-from runtime.graph import Model, Node, Tensor
+from runtime.graph import Array, Model, Node, Tensor
 from runtime.resolver import resolve
 
 #: Folding may widen the file's constants (int2 to float32, or sparse to dense) by this much, and no more.
 _FOLDING_GROWTH, _FOLDING_SLACK = 32, 16 << 20
+#: With a second more for each megabyte of the file. A kernel that loops for longer is left to the run and its deadline.
+_FOLDING_SECONDS = 1
+_LEAST_SHARE = 2 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,7 @@ class Plan:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     callees: frozenset[int]
+    folded_bytes: int
 
     @cached_property
     def setup(self) -> tuple[KernelStep, ...]:
@@ -31,10 +35,11 @@ class Plan:
         return tuple(takewhile(lambda step: step.node.code == "CALL_ONCE", self.steps))
 
 
-def plan(model: Model, index: int) -> Plan:
-    """Raises UnsupportedError for the first node that has no kernel."""
+def plan(model: Model, index: int, folded_elsewhere: int = 0) -> Plan:
+    """Raises UnsupportedError for the first node that has no kernel. All subgraphs share one budget for folding."""
     subgraph = model.subgraphs[index]
-    folder = _Folder(model)
+    budget = _budget(model) - folded_elsewhere
+    folder = _Folder(_context(model, budget))
     steps, callees = [], set()
     for node in subgraph.nodes:
         try:
@@ -47,18 +52,37 @@ def plan(model: Model, index: int) -> Plan:
             advice = f"; {error.advice}" if error.advice else ""
             raise UnsupportedError(node.blame(f"{error}{advice}"), error.cause, error.advice) from None
     outputs = tuple(folder.folded.get(tensor, tensor) for tensor in subgraph.outputs)
-    return Plan(tuple(steps), subgraph.inputs, outputs, frozenset(callees))
+    return Plan(tuple(steps), subgraph.inputs, outputs, frozenset(callees), budget - int(folder.context.free_bytes))
 
 
 def folding_context(model: Model) -> Context:
-    """For running kernels on constants."""
-    return Context(model, _no_subgraphs, {}, Limits(bytes=_FOLDING_GROWTH * len(model.content) + _FOLDING_SLACK))
+    """For the compiler's arithmetic on constants. It may compile every subgraph, so each gets a share of the budget."""
+    return _context(model, max(_budget(model) // len(model.subgraphs), _LEAST_SHARE))
+
+
+def _budget(model: Model) -> int:
+    return _FOLDING_GROWTH * len(model.content) + _FOLDING_SLACK
+
+
+def _context(model: Model, budget: int) -> Context:
+    return Context(model, _no_subgraphs, {}, Limits(_FOLDING_SECONDS + len(model.content) / 1e6, budget))
+
+
+def folded(step: KernelStep, arguments: Sequence[Array | None], context: Context) -> Sequence[Array] | None:
+    """A step's results, which count against the context's budget from now on. None leaves the step to the run."""
+    try:
+        with np.errstate(all="ignore"):
+            results = step(arguments, context) if context.free_bytes > 0 else None
+    except Error:
+        return None  # The error belongs to a run that reaches this node.
+    context.free_bytes -= sum(map(held_bytes, results or ()))
+    return results
 
 
 class _Folder:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, context: Context) -> None:
         self.folded: dict[Tensor, Tensor] = {}
-        self.context = folding_context(model)
+        self.context = context
 
     def resolve(self, node: Node) -> Iterator[KernelStep]:
         for resolved in resolve(self._substituted(node)):
@@ -76,13 +100,9 @@ class _Folder:
         """Run a step now if its result can never change."""
         if step.stateful or not step.outputs or not all(tensor is None or tensor.is_constant for tensor in step.inputs):
             return False
-        try:
-            with np.errstate(all="ignore"):
-                results = step([tensor and tensor.data for tensor in step.inputs], self.context)
-        except Error:
-            return False  # The error belongs to a run that reaches this node.
+        if (results := folded(step, [tensor.data if tensor else None for tensor in step.inputs], self.context)) is None:
+            return False
         for tensor, value in zip(step.outputs, results, strict=True):
-            self.context.free_bytes -= value.nbytes
             value = value.view()
             value.flags.writeable = False
             self.folded[tensor] = tensor.holding(value)

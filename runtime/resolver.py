@@ -19,7 +19,7 @@ from runtime.registry import Kernel, Registration, Registry, builtin, custom, fl
 from runtime.soundness import check_node
 
 #: What NumPy and Python raise when a kernel meets shapes, options or values that make no sense.
-KERNEL_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+KERNEL_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError, StopIteration)
 
 _FAMILIES = {"builtin": ("builtin", "stablehlo"), "flex": ("flex",), "custom": ("custom",)}
 
@@ -85,6 +85,8 @@ def resolve(node: Node) -> Iterator[Resolved]:
     try:
         node = with_parsed_options(node)
         prepared = registration.prepare(node)
+    except UnsupportedError:
+        raise
     except (InvalidModelError, *KERNEL_FAULTS) as fault:
         raise UnsupportedError(f"the node is malformed ({fault})", "invalid_node") from fault
     if callable(prepared):

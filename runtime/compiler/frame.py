@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from runtime.compiler.program import Program, allocate
 from runtime.graph import Array
 
 _BOARD_BYTES_PER_PART = 128
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 class Frame:
@@ -28,6 +30,22 @@ class Frame:
         self.run: Callable[[], None] = partial(driver().run, self._address)
         if program.threads > 1:
             self.run = _Team(program, self._arena, self._table).run
+
+    def run_in_slices(self, check: Callable[[], None]) -> None:
+        """A run as many short calls, with a check before each that may raise. Native code cannot be interrupted."""
+        for step in self.program.steps:
+            address, rounds, parts = self._table[step.position : step.position + 3].tolist()
+            work = partial(_KERNEL(address), self._table[step.position + 4 :].ctypes.data)
+            count = min(step.calls * parts, rounds)
+            slices = [(rounds * n // count, rounds * (n + 1) // count) for n in range(count)]
+            for first in range(0, count, parts):
+                check()
+                own, *others = slices[first : first + parts]
+                helping = [helpers().submit(work, *other) for other in others]
+                try:
+                    work(*own)
+                finally:  # The helpers write to this frame's memory, which must outlive them.
+                    wait(helping)
 
     def run_rows(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """One native call for any number of rows, from and to contiguous arrays whose first axis counts them."""

@@ -15,8 +15,8 @@ from runtime.compiler.shape_cache import ShapeCache, Shapes
 from runtime.context import Context
 from runtime.executor import KernelStep, Routine
 from runtime.graph import Array, Model, Tensor
-from runtime.kernels.builtin.control_flow import is_true
 from runtime.plan import Plan, folding_context
+from runtime.resolver import KERNEL_FAULTS
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Loop:
     def _run(self, turn: _Turn, values: list[Array], context: Context) -> list[Array] | None:
         """None leaves the whole loop to NumPy, which has the proper errors. Nothing has changed by then."""
         (first,) = context.call(self._condition_index, values)
-        if first.size != 1 or not is_true(first):
+        if first.size != 1 or first.dtype != bool or not first.item():
             return None
         region, effects, free_bytes = turn.region, turn.effects, context.free_bytes
         carried = {str(n): values[n] for n in self._numeric}
@@ -56,9 +56,10 @@ class Loop:
                 return None
             condition, *exported = frame.ports[: len(region.outputs)]
             going_on = condition.reshape(1).data
+            run = region.runner(frame, context)
             while True:
                 context.check_deadline()
-                frame.run()
+                run()
                 if frame.fault[0]:
                     return None
                 if effects:
@@ -74,7 +75,7 @@ class Loop:
         try:
             with np.errstate(all="ignore"):
                 return self._lower(shapes)
-        except NotCompiledError:
+        except (NotCompiledError, *KERNEL_FAULTS):  # The subgraphs may not fit each other.
             return None
 
     def _lower(self, shapes: Shapes) -> _Turn:

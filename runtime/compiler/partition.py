@@ -12,6 +12,7 @@ from runtime.compiler.lowering.graph import RULES, TYPES, Graph, held_type, to_p
 from runtime.errors import Error
 from runtime.executor import KernelStep
 from runtime.graph import Tensor
+from runtime.plan import folded
 from runtime.resolver import KERNEL_FAULTS
 
 #: Nodes that do no arithmetic. A region of these alone is faster on NumPy, which makes views.
@@ -79,11 +80,9 @@ def _fold(graph: Graph, step: KernelStep) -> bool:
     """Shapes are constants now, and so is whatever is computed from them alone."""
     if not all(tensor is None or graph.value_of(tensor) is not None for tensor in step.inputs):
         return False
-    try:
-        results = step([tensor and graph.value_of(tensor) for tensor in step.inputs], graph.context)
-    except Error:
+    arguments = [graph.value_of(tensor) if tensor else None for tensor in step.inputs]
+    if (results := folded(step, arguments, graph.context)) is None:
         return False
-    graph.context.free_bytes -= sum(result.nbytes for result in results)
     graph.known.update(zip(step.outputs, results, strict=True))
     return True
 

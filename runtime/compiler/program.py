@@ -17,6 +17,7 @@ from runtime.compiler.native import Library, assemble
 from runtime.compiler.passes.arena import ALIGNMENT, OVERREAD, aligned, plan_arena
 from runtime.compiler.passes.batching import row_stacker
 from runtime.compiler.target import Target, chosen_target
+from runtime.errors import MemoryBudgetError
 from runtime.graph import Array
 
 #: Operations below which another thread costs more than it saves: for one step, and for waking it at all.
@@ -54,10 +55,15 @@ class StepInfo:
     position: int
     origins: frozenset[int]
     description: str
+    #: The calls that it is cut into, for a run with a deadline.
+    calls: int
 
 
 def allocate(size: int) -> Array:
-    block = np.zeros(size + ALIGNMENT, np.uint8)
+    try:
+        block = np.zeros(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise MemoryBudgetError(f"compiled code needs {size} bytes, which do not fit in memory") from None
     return block[-block.ctypes.data % ALIGNMENT :][:size]
 
 
@@ -81,6 +87,7 @@ class Program:
         self.threads = options.threads if work >= _SHARED_RUN_WORK else 1
         #: The deadline is checked between calls.
         self.rows_per_call = rows * max(_CALL_WORK // max(work, 1), 1)
+        self.is_long = work > _CALL_WORK
 
         words: list[int] = []
         in_arena: list[bool] = []
@@ -90,7 +97,7 @@ class Program:
             kernel, rounds = tiling.kernel, total_rounds(shared_loops(tiling.axes))
             parts = min(self.threads, rounds) if kernel.work >= _SHARED_STEP_WORK else 1
             self.parts += parts
-            self.steps.append(StepInfo(len(words), kernel.origins, _describe(tiling)))
+            self.steps.append(StepInfo(len(words), kernel.origins, _describe(tiling), 1 + kernel.work // _CALL_WORK))
             words += [function, rounds, parts, 4 + len(buffers)]
             words += [addresses.get(b, offsets.get(b, 0)) + first * b.dtype.itemsize for b, first in buffers.items()]
             in_arena += [False] * 4 + [buffer.data is None for buffer in buffers]

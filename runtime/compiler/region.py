@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,13 @@ class Region:
         if not frame.fault[0]:
             self._idle[1].append(frame)
 
+    def runner(self, frame: Frame, context: Context) -> Callable[[], None]:
+        """What runs a frame once, without overrunning the deadline by much."""
+        return partial(frame.run_in_slices, context.check_deadline) if self._needs_slices(context) else frame.run
+
+    def _needs_slices(self, context: Context) -> bool:
+        return self.program.is_long and context.limits.seconds is not None
+
     def __call__(self, arguments: Sequence[Any], context: Context, /) -> Sequence[Array]:
         frame = self._frame(self.program, context)
         if self.variables and not self.load_state(frame, context.state):
@@ -110,7 +117,7 @@ class Region:
             return self.reference(arguments, context)
         for port, argument in zip(frame.ports, arguments, strict=False):
             port[...] = argument
-        frame.run()
+        self.runner(frame, context)()
         if frame.fault[0]:
             return self.reference(arguments, context)
         results = [port.copy() for port in frame.ports[self._first_output : self._first_variable]]
@@ -135,7 +142,12 @@ class Region:
                 state[key] = port.copy()
 
     def run_rows(self, arguments: Sequence[Array], context: Context) -> list[Array] | None:
-        """Run a stateless region once for each index of its arguments' first axis. None if a row is at fault."""
+        """Run a stateless region once for each index of its arguments' first axis.
+
+        None if the rows must run one by one: one is at fault, or each takes too long to be left unchecked.
+        """
+        if self._needs_slices(context):
+            return None
         count = len(arguments[0])
         program = self._program_for(count)
         places = self.program.ports[self._first_output :]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runtime.compiler.ir.builder import NotCompiledError
 from runtime.compiler.loop import Loop
 from runtime.compiler.lowering.graph import TYPES, Graph
 from runtime.compiler.native import release_free_memory
@@ -100,7 +101,10 @@ class Specializer:
         steps: list[Step] = [Constants(known)] if known else []
         if part.lowered:
             outputs = [tensor for tensor in results if tensor not in known]
-            steps.append(Region(part, outputs, self._compilation.options, lambda: self._partition(key)))
+            try:
+                steps.append(Region(part, outputs, self._compilation.options, lambda: self._partition(key)))
+            except NotCompiledError:  # An output that was only a view is too large to write.
+                return self._reference
         del part
         release_free_memory()
         return Routine(steps + later, self.inputs, self.outputs)

@@ -34,14 +34,18 @@ def rounding_shift_right(x: Array, count: ArrayLike) -> Array:
 
 def rescale(x: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:
     """x times the factor that `quantize_multiplier` split, as int64. It rounds twice."""
-    widened = np.left_shift(x, np.maximum(shift, 0), dtype=np.int64)
+    left = np.minimum(np.maximum(shift, 0), 30)
+    if left.any():  # What LiteRT leaves to overflow saturates here.
+        limit = (_ONE - 1) >> left.astype(np.int64)
+        x = np.clip(x, -limit, limit)
+    widened = np.left_shift(x, left, dtype=np.int64)
     return rounding_shift_right(doubling_high_multiply(widened, multiplier), np.maximum(np.negative(shift), 0))
 
 
 def rescale_wide(x: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:
     """`rescale` for 64-bit sums: the multiplier keeps 15 bits, and there is one rounding, with ties upward."""
     reduced = np.minimum(np.add(multiplier, 1 << 15, dtype=np.int64) >> 16, 0x7FFF)
-    count = np.subtract(15, shift, dtype=np.int64)
+    count = np.maximum(np.subtract(15, shift, dtype=np.int64), 0)
     scaled: Array = (x * reduced + (1 << count >> 1)) >> count
     return scaled
 

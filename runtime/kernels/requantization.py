@@ -7,7 +7,7 @@ import numpy as np
 
 from runtime.graph import Array, Tensor
 from runtime.kernels.activation import quantized_range
-from runtime.kernels.fixed_point import quantize_multiplier, rescale_wide
+from runtime.kernels.fixed_point import quantize_multiplier, rescale, rescale_wide
 from runtime.kernels.quantization import round_away
 
 #: How LiteRT's reference kernel applies the factor: as `rescale`, as `rescale_wide`, or in float64.
@@ -28,7 +28,9 @@ class Requantizer:
         self._channels = factor.size
         multiplier, shift = quantize_multiplier(factor)
         self._scale: Callable[..., Array]
-        if rounding == "twice":
+        if rounding == "twice" and shift.max(initial=0) > 0:  # Only `rescale` guards against overflow.
+            self._scale, parameters = rescale, [multiplier, shift]
+        elif rounding == "twice":
             self._scale, parameters = self._round_twice, _as_one_shift(multiplier, shift)
         elif rounding == "wide":
             self._scale, parameters = rescale_wide, [multiplier, shift]
@@ -69,10 +71,10 @@ class Requantizer:
 
 
 def _as_one_shift(multiplier: Array, shift: Array) -> list[Array]:
-    """The two roundings of `rescale`, as constants to add before a single shift."""
-    right = np.maximum(-shift, 0)
+    """The two roundings of `rescale`, for a factor below 1, as constants to add before a single shift."""
+    right = -shift
     half = 1 << right >> 1
-    return [multiplier << np.maximum(shift, 0), (half << 31) + (1 << 30), (half > 0) * (-1 << 31), right + 31]
+    return [multiplier, (half << 31) + (1 << 30), (half > 0) * (-1 << 31), right + 31]
 
 
 def _round_real(x: Array, factor: Array) -> Array:

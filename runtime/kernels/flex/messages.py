@@ -74,7 +74,7 @@ def parse_example(serialized: bytes) -> Any:
 
 @flex("SerializeTensor", types=NUMBERS | BOOL | STRING)
 def serialize_tensor(x: Array, *, T: str, context: Context) -> Array:
-    number = next(number for number, name in TYPE_NAMES.items() if name == T)
+    number = {name: number for number, name in TYPE_NAMES.items()}[T]
     message = message_class("Tensor")(dtype=number, shape={"dimensions": [{"size": size} for size in x.shape]})
     if x.dtype.hasobject:
         reserve_text(sum(map(len, x.flat)), context)

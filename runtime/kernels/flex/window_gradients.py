@@ -29,6 +29,8 @@ class _Forward:
         sizes = list(context.reserve(input_shape, np.float64))
         channels = sizes.pop(self._channels)
         self.input_shape = (*sizes, channels)
+        if len(size) != len(node.options["strides"]) - 2:
+            raise ValueError(f"a window of the sizes {list(size)} does not fit the strides {node.options['strides']}")
         self.geometry = Geometry.of(node, len(size))
         self.window = self.geometry.window(self.input_shape, tuple(size))
 

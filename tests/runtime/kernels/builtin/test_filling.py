@@ -53,7 +53,7 @@ def test_diagonals():
 
 def test_bad_sizes():
     assert_fails("negative size", "FILL", np.int32([-1]), const(0.0), gives=T())
-    assert_fails("more than the 64", "FILL", np.full(1000, 2**31 - 1, np.int32), const(0.0), gives=T())
+    assert_fails("more than the 32", "FILL", np.full(1000, 2**31 - 1, np.int32), const(0.0), gives=T())
     assert_fails("never lead", "RANGE", *np.int32([0, 5, 0]))
     assert_fails("never lead", "RANGE", *np.float32([0, np.nan, 1]))
     assert_fails("single value", "RANGE", np.int32([0, 1]), const(5), const(1))
