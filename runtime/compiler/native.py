@@ -23,7 +23,8 @@ def _initialize() -> None:
 
 def machine(target: Target) -> Any:
     _initialize()
-    features = ",".join(f"+{name}" for name in sorted(target.features))
+    # Without this tuning, LLVM splits vpdpwssd into a multiplication and an addition.
+    features = ",".join(f"+{name}" for name in sorted(target.features) + ["fast-dpwssd"] * target.has_vnni)
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, features, opt=2, reloc="pic", codemodel="small"
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runtime.compiler.codegen.code import Code, Value
+from runtime.compiler.codegen.code import Code, Value, number
 
 
 def _as(code: Code, value: Value, element: str) -> Value:
@@ -77,13 +77,23 @@ def pack_bytes(code: Code, parts: Sequence[Value]) -> Value:
     return _as(code, code.shuffle(_as(code, packed, "i32"), order), "i8")
 
 
-def can_look_up_bytes(code: Code) -> bool:
-    return "avx512vbmi" in code.target.features
+def can_look_up_bytes(code: Code, count: int) -> bool:
+    """Whether doing it in registers beats loading `count` entries one by one."""
+    return count > 1 and ("avx512vbmi" in code.target.features or ("avx2" in code.target.features and count >= 16))
 
 
 def look_up_bytes(code: Code, table: Value, index: Value) -> Value:
-    """Index a table of 256 bytes, which fits in four registers."""
-    wide = code.shuffle(index, [lane % index.lanes for lane in range(64)])
-    quarters = [code.load(code.offset(table, start), "i8", 64) for start in range(0, 256, 64)]
-    low, high = (code.call("x86.avx512.vpermi2var.qi.512", quarters[n], wide, quarters[n + 1]) for n in (0, 2))
-    return code.shuffle(code.select(code.binary("icmp slt", wide, 0), high, low), range(index.lanes))
+    """Index a table of 256 bytes."""
+    width = 4 * code.target.lanes
+    wide = code.shuffle(index, [lane % index.lanes for lane in range(width)])
+    if "avx512vbmi" in code.target.features:
+        quarters = [code.load(code.offset(table, start), "i8", 64) for start in range(0, 256, 64)]
+        low, high = (code.call("x86.avx512.vpermi2var.qi.512", quarters[n], wide, quarters[n + 1]) for n in (0, 2))
+        return code.shuffle(code.select(code.binary("icmp slt", wide, 0), high, low), range(index.lanes))
+    # vpshufb picks among 16 entries, and gives zero where the index has its top bit set.
+    pick, found = "x86.avx512.pshuf.b.512" if width == 64 else "x86.avx2.pshuf.b", number(0, "i8", width)
+    for start in range(0, 256, 16):
+        entries = code.shuffle(code.load(code.offset(table, start), "i8", 16), [lane % 16 for lane in range(width)])
+        within = code.call("uadd.sat", code.binary("xor", wide, start - 256 * (start > 127)), number(0x70, "i8", width))
+        found = code.binary("or", found, code.call(pick, entries, within))
+    return code.shuffle(found, range(index.lanes))

@@ -61,23 +61,48 @@ def evaluate(cursor: Cursor, roots: Sequence[Expr], lanes: Lanes, core: Value | 
 def finish_row(cursor: Cursor, kernel: Kernel, row: Sequence[Lanes], cores: Sequence[Value | None]) -> None:
     """Compute and store the kernel's values for neighbouring vectors."""
     code, value, target = cursor.code, kernel.values[0], kernel.targets[0]
-    saturates = len(kernel.values) == 1 and value.op == "saturate" and value.dtype == U8
+    bytewise = len(kernel.values) == 1 and value.dtype.itemsize == 1 and value.dtype != BOOL
     if (
-        saturates
+        bytewise
         and len(row) > 1
         and target.strides[row[0].axis] == 1
         and instructions.can_pack_bytes(code, row[0].width)
     ):
         for start in range(0, len(row), 4):
             group = row[start : start + 4]
-            reals = [evaluate(cursor, value.args, *pair)[0] for pair in zip(group, cores[start:], strict=False)]
-            rounded = [round_to_int32(code, code.broadcast(real, row[0].width)) for real in reals]
-            packed = code.shuffle(instructions.pack_bytes(code, rounded), range(sum(lanes.count for lanes in group)))
-            code.store(cursor.address(target, group[0].point), packed)
+            packed = _evaluate_bytes(cursor, value, group, cores[start : start + 4])
+            code.store(cursor.address(target, group[0].point), code.shuffle(packed, range(sum(n.count for n in group))))
         return
     for lanes, core in zip(row, cores, strict=True):
         for target, result in zip(kernel.targets, evaluate(cursor, kernel.values, lanes, core), strict=True):
             _store(cursor, target, code.broadcast(result, lanes.width), lanes)
+
+
+def _evaluate_bytes(cursor: Cursor, value: Expr, group: Sequence[Lanes], cores: Sequence[Value | None]) -> Value:
+    """The bytes of up to four vectors fill one register, so the last steps to them are done once for all."""
+    code, width = cursor.code, group[0].width
+
+    def each(part: Expr) -> list[Value]:
+        return [code.broadcast(evaluate(cursor, [part], *pair)[0], width) for pair in zip(group, cores, strict=True)]
+
+    if value.op == "saturate" and value.dtype == U8:
+        return instructions.pack_bytes(code, [round_to_int32(code, part) for part in each(value.args[0])])
+    if isinstance(value, View) and value.strides[group[0].axis] == 1:
+        return code.load(cursor.address(value, group[0].point), "i8", 4 * width)
+    if value.op == "gather" and _is_byte_table(value, group[0]):
+        index = _evaluate_bytes(cursor, value.args[1], group, cores)
+        return instructions.look_up_bytes(code, evaluate(cursor, value.args[:1], group[0])[0], index)
+    if value.op == "bitcast" or (value.op == "xor" and value.args[1].op == "literal"):
+        inner = _evaluate_bytes(cursor, value.args[0], group, cores)
+        return inner if value.op == "bitcast" else code.binary("xor", inner, value.args[1].value)
+    a, b, c, d = (each(value) * 4)[:4]
+    return code.shuffle(code.shuffle(a, range(2 * width), b), range(4 * width), code.shuffle(c, range(2 * width), d))
+
+
+def _is_byte_table(node: Expr, lanes: Lanes) -> bool:
+    base, index = node.args
+    assert isinstance(base, View)
+    return index.dtype == U8 and base.dtype.itemsize == 1 and base.strides[lanes.axis] == 0
 
 
 def _stored_type(view: View) -> str:
@@ -117,7 +142,7 @@ def _gather(cursor: Cursor, node: Expr, args: list[Value], lanes: Lanes) -> Valu
     code, base, (address, index) = cursor.code, node.args[0], args
     assert isinstance(base, View)
     size, stride = base.dtype.itemsize, base.strides[lanes.axis]
-    if index.element == "i8" and index.lanes > 1 and (size, stride) == (1, 0) and instructions.can_look_up_bytes(code):
+    if _is_byte_table(node, lanes) and instructions.can_look_up_bytes(code, index.lanes):
         return _from_memory(cursor, base, instructions.look_up_bytes(code, address, index))
 
     def locate(lane: int) -> Value:

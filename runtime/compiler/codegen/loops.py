@@ -97,7 +97,8 @@ class Loops:
             small = (len(kernel.nodes) <= 24 or kernel.core) and all(
                 abs(view.strides[len(kernel.shape) - 1]) <= 1 for view in kernel.views
             )
-            rows, columns = 1, _even_tile(count, 4 if small else 1)
+            bytewise = kernel.targets[0].dtype.itemsize == 1 and len(kernel.nodes) <= 64
+            rows, columns = 1, _even_tile(count, 4 if small or bytewise else 1)
         return Loops(kernel, rows, min(columns * lanes, width), False)
 
     @property

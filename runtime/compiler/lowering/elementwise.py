@@ -8,10 +8,11 @@ from functools import reduce
 import numpy as np
 
 from runtime.compiler.ir import functions
+from runtime.compiler.ir.builder import NotCompiledError
 from runtime.compiler.ir.expressions import BOOL, F32, I32, U8, Expr
-from runtime.compiler.lowering.graph import Graph, activated, bias_of, held, held_type, held_zero, lowers, require
+from runtime.compiler.lowering.graph import Graph, activated, bias_of, held_type, held_zero, lowers, require
 from runtime.compiler.lowering.quantized_arithmetic import quantized_binary
-from runtime.compiler.lowering.tables import every_value, look_up
+from runtime.compiler.lowering.tables import as_function
 from runtime.graph import Node
 from runtime.kernels.operands import is_quantized
 
@@ -61,9 +62,9 @@ _COMPARISONS: Mapping[str, Callable[[Expr, Expr], Expr]] = {
 
 def _tabulated(g: Graph, node: Node) -> Expr:
     """The NumPy kernel's own results, and so exact."""
-    source = node.input(0)
-    require(source.type in ("int8", "uint8", "int16"), f"it has no compiled form for {source.type}")
-    return look_up(held(g.reference(every_value(source))[0]), g.stored(source))
+    if (result := as_function(g, node)) is None:
+        raise NotCompiledError(f"it has no compiled form for {node.input(0).type}")
+    return result
 
 
 @lowers(*_UNARY)

@@ -90,6 +90,8 @@ class Graph(Builder):
         self.given, self.known = known, dict(known)
         self.values: dict[Tensor, View] = {}
         self.variables: dict[str, Variable] = {}
+        #: Tensors that are a function of one 8-bit or 16-bit tensor: that tensor, and the result for its every value.
+        self.functions: dict[Tensor, tuple[Tensor, Array]] = {}
         #: The node being lowered, on its NumPy kernel.
         self.step: KernelStep
 

@@ -7,7 +7,7 @@ import numpy as np
 from runtime.compiler.ir.expressions import I16, I32, U8, Expr
 from runtime.compiler.lowering.fixed_point import rounding_shift_right, saturated, times
 from runtime.compiler.lowering.graph import Graph, held, held_zero, require
-from runtime.compiler.lowering.tables import every_value, look_up
+from runtime.compiler.lowering.tables import as_function, every_value, look_up
 from runtime.graph import Array, Node, Tensor
 from runtime.kernels.builtin.quantized_arithmetic import shifts_to_output_scale
 
@@ -19,6 +19,8 @@ def centred(g: Graph, tensor: Tensor) -> Expr:
 
 def quantized_binary(g: Graph, node: Node) -> Expr:
     first, second, output = node.input(0), node.input(1), node.output
+    if function := as_function(g, node):
+        return function
     bytewise = first.dtype.itemsize == second.dtype.itemsize == 1
     if node.name not in ("ADD", "SUB", "MUL", "PRELU"):
         require(bytewise, f"it has no compiled form for {first.type}")

@@ -30,4 +30,6 @@ def rfft2d(x: Array, fft_length: Array, *, context: Context) -> Array:
     shape = context.reserve((*x.shape[:-2], lengths[0], lengths[1] // 2 + 1), np.complex128)
     if x.size == 0:
         return np.zeros(shape, np.complex128)
-    return np.fft.rfft2(x[..., : lengths[0], : lengths[1]].astype(np.float64), lengths)
+    spectrum = np.fft.rfft(x[..., : lengths[0], : lengths[1]].astype(np.float64), lengths[1])
+    # Audio front ends transform single rows, for which the second pass would only cost time.
+    return spectrum if lengths[0] == 1 else np.fft.fft(spectrum, lengths[0], axis=-2)

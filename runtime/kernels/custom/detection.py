@@ -108,7 +108,9 @@ class _Detector:
 
     def _by_best_class(self, scores: Array, select: _Select) -> tuple[Array, Array]:
         """Anchors compete by their best scores. Gives the winners, and the best few classes of each."""
-        chosen = select(scores.max(axis=1), self.detections)
+        # NumPy reduces a short last axis slowly.
+        best = scores.max(axis=1) if self.classes > 32 else np.ascontiguousarray(scores.T).max(axis=0)
+        chosen = select(best, self.detections)
         ranked = np.argsort(-self.real_scores(scores[chosen]), axis=1, kind="stable")
         return chosen, ranked[:, : self.classes_per_detection]
 
