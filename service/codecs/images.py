@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 import runtime
 from service.errors import bad_request, invalid_input, too_large
@@ -87,7 +87,7 @@ def _pixels(content: bytes, layout: _Layout, limit: int) -> Array:
                 side = 4 * max(layout.height, layout.width)
                 file.draft(None, (side, side))
             image = _in_mode(ImageOps.exif_transpose(file), _MODES[layout.channels])
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise bad_request("the body is not a JPEG or a PNG") from None
     except (OSError, ValueError, SyntaxError, TypeError, EOFError) as error:
         raise bad_request(f"the image is damaged: {error}") from None

@@ -4,7 +4,6 @@ import json
 import random
 import re
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any, TypeVar
 
 import simdjson
@@ -33,15 +32,17 @@ class Document:
         #: The numbers that were put in the place of NaN and the infinities, and what each stands for.
         self.stand_ins: dict[float, float] = {}
         self._body = body
+        self._all_regular: bool | None = None
         try:
             self.root: Any = simdjson.Parser().parse(body)
         except (ValueError, RuntimeError):
             self.root = self._parse_non_finite(body)
 
-    @cached_property
     def all_regular(self) -> bool:
         """Whether no list of numbers anywhere in the body is ragged. One pass answers for all its tensors."""
-        return skeleton.all_regular(self._body)
+        if self._all_regular is None:
+            self._all_regular = skeleton.all_regular(self._body)
+        return self._all_regular
 
     def _parse_non_finite(self, body: bytes) -> Any:
         """simdjson refuses NaN and Infinity. Huge numbers, drawn afresh so that no real one is equal, stand in."""

@@ -70,7 +70,7 @@ def _numbers(document: Document, value: Any, shape: tuple[int, ...], name: str, 
         raise _not_numbers(name, tensor)
     if _SATURATED in shape:
         shape = tuple(flat.size * size // max(1, math.prod(shape)) if size == _SATURATED else size for size in shape)
-    if flat.size != math.prod(shape) or not (document.all_regular or skeleton.all_regular(value.mini)):
+    if flat.size != math.prod(shape) or not (document.all_regular() or skeleton.all_regular(value.mini)):
         raise _ragged(name)
     return flat.reshape(shape)
 

@@ -7,9 +7,8 @@ from functools import partial
 
 import runtime
 from service.errors import client_gone, deadline_exceeded, explain
-from service.inference.call import Tensors
 from service.inference.compute import Compute
-from service.inference.runner import Job, Runner
+from service.inference.runner import Job, Outcome, Runner
 from service.metrics.counters import BATCH_ROWS, ModelCounters
 
 #: Work that is known to be this short runs on the event loop, where it saves two thread switches.
@@ -20,6 +19,7 @@ _INLINE_MEMORY = 64 * 2**20
 #: A model runs one batch at a time, which is fair to the others. Only a run this slow may be overtaken.
 _OVERTAKE_AFTER = 0.25
 _RUNS_AT_ONCE = 4
+_MERGED_DEADLINE = 1
 _WATCH_INTERVAL = 0.05
 _LOOK_AHEAD = 256
 
@@ -36,10 +36,10 @@ class Batcher:
         self._scheduled = False
         self._watching = False
 
-    def submit(self, job: Job) -> asyncio.Future[Tensors]:
+    def submit(self, job: Job) -> Job:
         self._queue.append(job)
         self._schedule()
-        return job.outcome
+        return job
 
     def _schedule(self) -> None:
         # Not at once: the requests that arrived together all get to the queue first.
@@ -94,37 +94,35 @@ class Batcher:
         except Exception as error:
             self._failed(jobs, error)
         else:
-            self._succeeded(jobs, *outcome)
+            self._succeeded(jobs, outcome)
 
     def _run_in_thread(self, jobs: list[Job]) -> None:
-        deadline = max(job.deadline for job in jobs)
-        run = partial(self._runner.run, jobs, deadline, self._runner.memory)
-        future = self._compute.in_thread(partial(self._attributed, deadline, run))
-        future.add_done_callback(partial(self._thread_done, jobs))
         self._running.append(jobs)
+        self._compute.in_thread(partial(self._run, jobs)).add_done_callback(partial(self._thread_done, jobs))
         if not self._watching:
             self._watching = True
             asyncio.get_running_loop().call_later(_WATCH_INTERVAL, self._watch)
 
-    def _attributed(
-        self, deadline: float, run: partial[tuple[list[Tensors], list[int]]]
-    ) -> tuple[list[Tensors], list[int]]:
-        # A job that waited long for a thread is late through no fault of its model.
-        return self._compute.attributed(self._digest, max(deadline, time.monotonic()), run)
+    def _run(self, jobs: list[Job]) -> Outcome:
+        now = time.monotonic()
+        due = deadline = max(now, min(job.deadline for job in jobs))
+        if len(jobs) > 1:  # One endless row must leave the others time to go again.
+            deadline = now + min(_MERGED_DEADLINE, (deadline - now) / 4)
+        return self._compute.attributed(self._digest, due, self._runner.run, jobs, deadline, self._runner.memory)
 
-    def _thread_done(self, jobs: list[Job], future: asyncio.Future[tuple[list[Tensors], list[int]]]) -> None:
+    def _thread_done(self, jobs: list[Job], future: asyncio.Future[Outcome]) -> None:
         self._running.remove(jobs)
         if error := future.exception():
             self._failed(jobs, error)
         else:
-            self._succeeded(jobs, *future.result())
+            self._succeeded(jobs, future.result())
         self._drain()
 
-    def _succeeded(self, jobs: list[Job], results: list[Tensors], runs: list[int]) -> None:
+    def _succeeded(self, jobs: list[Job], outcome: Outcome) -> None:
         now = time.monotonic()
-        for rows in runs:
+        for rows in outcome.runs:
             self._counters.observe(BATCH_ROWS, rows)
-        for job, result in zip(jobs, results, strict=True):
+        for job, result in zip(jobs, outcome.results, strict=True):
             job.finished = now
             if not job.outcome.done():
                 job.outcome.set_result(result)

@@ -1,8 +1,9 @@
 """The request path that every protocol shares."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -18,11 +19,34 @@ from service.settings import Settings
 T = TypeVar("T")
 
 #: Bodies and results up to these sizes take a few milliseconds at most, and are coded on the event loop.
-_INLINE_BODY = 2**20
+_INLINE_BODY = 4 * 2**20
 _INLINE_RESULT = 2**17
 _INLINE_ITEMS = 64
+_INLINE_STRINGS = 2**16
 #: A long batch joins the queue a part at a time, so that other requests get in between.
 _WINDOW = 256
+
+
+class _Request:
+    """A call on its way, and the seconds that its stages have taken."""
+
+    def __init__(self, call: Call, caller: Caller, size: int, began: float, timeout: float) -> None:
+        self.call = call
+        self.caller = caller
+        self.size = size
+        self.began = began
+        self.deadline = began + timeout
+        self.served: Served | None = None
+        self.decode = time.monotonic() - began
+        self.compute = self.encode = 0.0
+        self.result_bytes = 0
+
+    async def in_time(self, work: Awaitable[T]) -> T:
+        """Wait until the deadline at most. The work goes on, since later requests will need it too."""
+        try:
+            return await asyncio.wait_for(asyncio.shield(work), self.deadline - time.monotonic())
+        except TimeoutError:
+            raise deadline_exceeded() from None
 
 
 class Pipeline:
@@ -42,7 +66,8 @@ class Pipeline:
         large = len(message.body) > _INLINE_BODY
         call = await self.off_loop(protocol, message) if large else protocol(message)
         call.costly |= large
-        request = _Request(call, caller, began, min(call.timeout or float("inf"), self._settings.request_timeout))
+        timeout = min(call.timeout or math.inf, self._settings.request_timeout)
+        request = _Request(call, caller, len(message.body), began, timeout)
         try:
             reply = await (self._answer(request, None) if call.sequence is None else self._step(request))
         except Exception as error:
@@ -57,39 +82,44 @@ class Pipeline:
         request.served.counters.succeeded(total, (decode, max(0, total - decode - compute - encode), compute, encode))
         return reply
 
-    async def _step(self, request: "_Request") -> Reply:
+    async def _step(self, request: _Request) -> Reply:
         call = request.call
         assert call.sequence
-        await self._catalog.find(call.model, call.version)  # An unknown model is that, and not an unknown sequence.
+        await self._find(request, call.version)  # An unknown model is that, and not an unknown sequence.
         async with self._sequences.step(call.model, call.sequence) as sequence:
             return await self._answer(request, sequence)
 
-    async def _answer(self, request: "_Request", sequence: OpenSequence | None) -> Reply:
+    async def _answer(self, request: _Request, sequence: OpenSequence | None) -> Reply:
         call = request.call
         number = sequence.version if sequence and call.version is None else call.version
-        version = await self._catalog.find(call.model, number)
+        version = self._catalog.known(call.model, number) or await self._find(request, number)
         served = self._accept(request, version)
         if sequence:
             sequence.bind(version)
-        loaded = served.loaded or await self._load(served, request.deadline)
+        loaded = served.loaded or await request.in_time(self._registry.load(served))
         target = loaded.targets[loaded.session.signature(call.signature).key]
 
         started = time.monotonic()
+        if request.size > _INLINE_STRINGS:  # Only numbers are decoded without a Python object each.
+            call.costly |= any(tensor.dtype.kind in "Ob" for tensor in target.signature.inputs.values())
         items = await self.off_loop(call.decode, target) if call.costly else call.decode(target)
         request.decode += time.monotonic() - started
         self._require_rows(target, items)
         if call.costly:
-            request.caller.charge(_nbytes(items))
+            request.caller.charge(sum(map(_nbytes, items)))
 
         results = await self._run(request, loaded, target, items, sequence)
 
         started = time.monotonic()
-        large = len(results) > _INLINE_ITEMS or _nbytes(results) > _INLINE_RESULT
+        large = len(results) > _INLINE_ITEMS or request.result_bytes > _INLINE_RESULT
         reply = await self.off_loop(call.encode, target, results) if large else call.encode(target, results)
         request.encode = time.monotonic() - started
         return reply
 
-    def _accept(self, request: "_Request", version: Version) -> Served:
+    async def _find(self, request: _Request, number: int | None) -> Version:
+        return await request.in_time(self._catalog.find(request.call.model, number))
+
+    def _accept(self, request: _Request, version: Version) -> Served:
         require_ready(version)
         served = request.served = self._registry.get(version)
         served.enter(request.began)
@@ -98,62 +128,44 @@ class Pipeline:
             raise ServiceError(429, "overloaded", message)
         return served
 
-    async def _load(self, served: Served, deadline: float) -> Loaded:
-        try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                return await asyncio.shield(self._registry.load(served))
-        except TimeoutError:
-            raise deadline_exceeded() from None
-
     def _require_rows(self, target: Target, items: list[Tensors]) -> None:
-        rows = len(items)
         for name, tensor in target.signature.inputs.items():
             wanted = tensor.shape_signature
-            if wanted[:1] == (1,) or (target.rows_independent and len(wanted) > 1):
-                rows = max(rows, sum(len(item[name]) for item in items))
-        if rows > self._settings.max_rows:
-            raise too_large(f"the number of rows ({rows})", self._settings.max_rows, "TFLSERVE_MAX_ROWS")
+            if tensor.has_rank and (wanted[:1] == (1,) or (target.rows_independent and len(wanted) > 1)):
+                rows = 0
+                for item in items:
+                    rows += len(item[name])
+                if rows > self._settings.max_rows:
+                    raise too_large(f"the number of rows ({rows})", self._settings.max_rows, "TFLSERVE_MAX_ROWS")
 
     async def _run(
-        self, request: "_Request", loaded: Loaded, target: Target, items: list[Tensors], sequence: OpenSequence | None
+        self, request: _Request, loaded: Loaded, target: Target, items: list[Tensors], sequence: OpenSequence | None
     ) -> list[Tensors]:
         state = None
         if sequence:
             state = sequence.state = sequence.state or loaded.session.new_state()
         window = 1 if sequence else _WINDOW
+        submit, deadline, is_gone = loaded.batcher.submit, request.deadline, request.caller.is_gone
         results: list[Tensors] = []
-        held = 0
         for start in range(0, len(items), window):
-            jobs = [
-                Job(target, x, request.deadline, request.caller.is_gone, state) for x in items[start : start + window]
-            ]
-            outcomes = [loaded.batcher.submit(job) for job in jobs]
+            jobs = [submit(Job(target, item, deadline, is_gone, state)) for item in items[start : start + window]]
             try:
-                for outcome in outcomes:
-                    results.append(await outcome)
-                    held += sum(array.nbytes for array in results[-1].values())
-                    if held > self._settings.request_memory:
+                for job in jobs:
+                    results.append(await job.outcome)
+                    request.result_bytes += _nbytes(results[-1])
+                    if request.result_bytes > self._settings.request_memory:
                         message = "the results do not fit in the request's memory budget (TFLSERVE_REQUEST_MEMORY)"
                         raise ServiceError(422, "memory_budget", f"{message}; send fewer items")
-            finally:
-                for outcome in outcomes:
-                    outcome.cancel()
-            request.compute += max(job.finished for job in jobs) - min(job.started for job in jobs)
+            except BaseException:
+                for job in jobs:
+                    job.outcome.cancel()
+                raise
+            request.compute += max(0, jobs[-1].finished - jobs[0].started)
         return results
 
 
-class _Request:
-    """A call on its way, and the seconds that its stages have taken."""
-
-    def __init__(self, call: Call, caller: Caller, began: float, timeout: float) -> None:
-        self.call = call
-        self.caller = caller
-        self.began = began
-        self.deadline = began + timeout
-        self.served: Served | None = None
-        self.decode = time.monotonic() - began
-        self.compute = self.encode = 0.0
-
-
-def _nbytes(items: list[Tensors]) -> int:
-    return sum(array.nbytes for item in items for array in item.values())
+def _nbytes(tensors: Tensors) -> int:
+    total = 0
+    for array in tensors.values():
+        total += array.nbytes
+    return total

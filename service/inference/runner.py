@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from service.inference.call import Target, Tensors
 _BATCH_SECONDS = 0.1
 #: An oversized request is not split into runs with less input than this.
 _SMALLEST_PART = 256 * 1024
-_SHAPES_REMEMBERED = 256
+_COSTS_REMEMBERED = 1024
+#: The runtime keeps the code of only so many shapes. Beyond them any run may compile, so no cost is certain.
+_STEADY_KINDS = 12
 
 
 class Job:
@@ -36,10 +39,20 @@ class Job:
         self.outcome: asyncio.Future[Tensors] = asyncio.get_running_loop().create_future()
         self.alone = False
         self.started = self.finished = 0.0
-        shapes = [inputs[name].shape for name in target.signature.inputs]
-        leading = {shape[0] if shape else 0 for shape in shapes}
-        self.rows = leading.pop() if target.rows_independent and state is None and len(leading) == 1 else 0
-        self.kind: Hashable = (self.signature, bool(self.rows), *(s[1:] if self.rows else s for s in shapes))
+        self.rows = _rows(inputs) if target.rows_independent and state is None else 0
+        skipped = 1 if self.rows else 0
+        self.kind: Hashable = (
+            self.signature,
+            skipped,
+            *[inputs[name].shape[skipped:] for name in target.signature.inputs],
+        )
+
+
+class Outcome(NamedTuple):
+    #: One for each job.
+    results: list[Tensors]
+    #: The rows of each run that it took.
+    runs: list[int]
 
 
 class Runner:
@@ -50,19 +63,20 @@ class Runner:
         #: CPU seconds by kind and rows. A shape's first run may compile, so it is entered as infinite.
         self._costs: dict[tuple[Hashable, int], float] = {}
         self._row_costs: dict[Hashable, float] = {}
+        self._kinds: set[Hashable] = set()
         # The time that strings take does not follow from their shape.
         self._with_strings = {
             key for key, s in session.model.signatures.items() if any(t.dtype.hasobject for t in s.inputs.values())
         }
 
     def row_limit(self, job: Job) -> int:
-        """How many rows a batch of this kind should have at most."""
+        """How many rows a batch of this kind should have at most: one, until it is known what a row costs."""
         affordable = int(_BATCH_SECONDS / max(self._row_costs.get(job.kind, math.inf), 1e-9))
-        return _power_of_two(min(self._max_rows, max(2, affordable)))
+        return min(self._max_rows, max(1, affordable))
 
     def cost(self, jobs: Sequence[Job]) -> float:
         """The seconds that a group is expected to take; infinite if unknown."""
-        if jobs[0].signature in self._with_strings:
+        if jobs[0].signature in self._with_strings or len(self._kinds) > _STEADY_KINDS:
             return math.inf
         return sum(self._costs.get((jobs[0].kind, rows), math.inf) for rows in self._parts(jobs))
 
@@ -70,27 +84,29 @@ class Runner:
         for rows in self._parts(jobs):
             self._costs.pop((jobs[0].kind, rows), None)
 
-    def run(self, jobs: Sequence[Job], deadline: float, memory: int) -> tuple[list[Tensors], list[int]]:
-        """The result of each job, and the rows of each run that it took."""
+    def run(self, jobs: Sequence[Job], deadline: float, memory: int) -> Outcome:
         first, parts = jobs[0], self._parts(jobs)
         if len(jobs) == len(parts) == 1:
-            return [self._run_once(first, first.inputs, parts[0], deadline, memory)], parts
+            return Outcome([self._run_once(first, first.inputs, parts[0], deadline, memory)], parts)
         inputs = _joined([job.inputs for job in jobs])
         results = []
         for part, rows in zip(_split(inputs, parts), parts, strict=True):
             results.append(self._run_once(first, part, rows, deadline, memory))
             memory -= sum(array.nbytes for array in results[-1].values())
-        return _split(_joined(results), [job.rows for job in jobs]), parts
+        return Outcome(_split(_joined(results), [job.rows for job in jobs]), parts)
 
     def _parts(self, jobs: Sequence[Job]) -> list[int]:
-        """Powers of two, since each new number of rows may have to be compiled."""
+        """The rows of each run. Past a batch they are powers of two, since each new number may be compiled."""
         rows = sum(job.rows for job in jobs)
-        if rows <= 1:
-            return [1]
+        if rows <= self._max_rows:
+            return [max(rows, 1)]
         row_bytes = sum(array.nbytes for array in jobs[0].inputs.values()) // jobs[0].rows
-        largest = _power_of_two(max(self._max_rows, _SMALLEST_PART // max(row_bytes, 1)))
-        whole, rest = divmod(rows, largest)
-        return [largest] * whole + [1 << bit for bit in reversed(range(rest.bit_length())) if rest >> bit & 1]
+        largest = max(self._max_rows, _power_of_two(_SMALLEST_PART // max(row_bytes, 1) or 1))
+        parts, rest = [largest] * (rows // largest), rows % largest
+        while rest:
+            parts.append(rest if rest <= self._max_rows else _power_of_two(rest))
+            rest -= parts[-1]
+        return parts
 
     def _run_once(self, job: Job, inputs: Tensors, rows: int, deadline: float, memory: int) -> Tensors:
         seconds = deadline - time.monotonic()
@@ -102,10 +118,18 @@ class Runner:
         if (job.kind, rows) in self._costs:
             self._costs[job.kind, rows], self._row_costs[job.kind] = cost, cost / rows
         else:
-            if len(self._costs) >= _SHAPES_REMEMBERED:
+            if len(self._costs) >= _COSTS_REMEMBERED:
                 self._costs, self._row_costs = {}, {}
+            if len(self._kinds) <= _STEADY_KINDS:
+                self._kinds.add(job.kind)
             self._costs[job.kind, rows] = math.inf
         return result
+
+
+def _rows(inputs: Tensors) -> int:
+    """The first size of the inputs if they agree on it, and else 0."""
+    leading = {array.shape[0] if array.ndim else 0 for array in inputs.values()}
+    return leading.pop() if len(leading) == 1 else 0
 
 
 def _power_of_two(at_most: int) -> int:

@@ -9,7 +9,7 @@ import runtime
 from service.errors import invalid_input
 from service.inference.call import Array, Tensors
 
-_EXACT_IN_A_DOUBLE = 2**53
+_EXACT_IN_A_DOUBLE = np.float64(2**53)
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
 _RANGES = {
     "bool": (0, 1),
@@ -106,30 +106,32 @@ def _converted(name: str, array: Array, tensor: runtime.Tensor) -> Array:
         given = "strings" if array.dtype.hasobject else array.dtype.name
         raise invalid_input(f'input "{name}" has {given}; it takes {tensor.type}')
     if tensor.type in _RANGES:
-        _require_integers(name, array, tensor)
-        return array.astype(tensor.dtype, order="C")
+        return _integers(name, array, tensor)
     with np.errstate(all="ignore"):
         converted = array.astype(tensor.dtype, order="C")
-    finite = np.isfinite(converted)
-    if not finite.all() and (overflowed := array[np.isfinite(array) & ~finite]).size:
+    infinite = ~np.isfinite(converted)
+    if np.count_nonzero(infinite) and (overflowed := array[np.isfinite(array) & infinite]).size:
         raise invalid_input(f'input "{name}" has the value {overflowed[0]}, which is too large for {tensor.type}')
     return converted
 
 
-def _require_integers(name: str, array: Array, tensor: runtime.Tensor) -> None:
+def _integers(name: str, array: Array, tensor: runtime.Tensor) -> Array:
     low, high = _RANGES[tensor.type]
     if array.dtype.kind == "f":
-        array = array.astype(np.float64, copy=False)
-        wrong = array[~((array == np.rint(array)) & (np.abs(array) < _EXACT_IN_A_DOUBLE))]
+        with np.errstate(all="ignore"):
+            converted = array.astype(tensor.dtype, order="C")
+            wrong = (converted != array) | (np.abs(array) >= _EXACT_IN_A_DOUBLE)
     else:
-        wrong = array[:0]
-    if not wrong.size and array.size and not (low <= int(array.min()) and int(array.max()) <= high):
-        wrong = array[(array < low) | (array > high)]
-    if wrong.size:
+        converted = array.astype(tensor.dtype, order="C")
+        wrong = converted != array
+    if tensor.type in _NARROW_RANGES:
+        wrong |= (converted < low) | (converted > high)
+    if np.count_nonzero(wrong):
         advice = (
             'To send real numbers and have them quantized, set "real_values": true'
             if is_quantized(tensor)
             else 'It is not quantized, so "real_values" does not apply'
         )
         takes = f"{tensor.type}, whole numbers from {low} to {high}"
-        raise invalid_input(f'input "{name}" has the value {wrong[0]}; it takes {takes}. {advice}')
+        raise invalid_input(f'input "{name}" has the value {array[wrong][0]}; it takes {takes}. {advice}')
+    return converted

@@ -24,7 +24,16 @@ from service.settings import Settings
 
 _TRIALS_AT_ONCE = 2
 #: All that a child sees of the environment: no keys and no credentials.
-_ENVIRONMENT = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+_ENVIRONMENT = (
+    "PATH",
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "PYTHONHOME",
+    "PYTHONDONTWRITEBYTECODE",
+    "TFLSERVE_CPU",
+)
 
 
 class Admission:

@@ -40,12 +40,16 @@ class Catalog:
     def locked(self, name: str) -> AbstractAsyncContextManager[None]:
         return self._locks.hold(f"model/{name}")
 
+    def known(self, name: str, number: int | None) -> Version | None:
+        """What `find` would give, if that takes no waiting."""
+        version = self._index.latest(name) if number is None else self._index.versions(name).get(number)
+        return version if version and version.digest and self._index.ready else None
+
     async def find(self, name: str, number: int | None = None) -> Version:
         """A version in any state but pending. With no number: the newest that was admitted, or else the newest."""
-        version = self._index.latest(name) if number is None else self._index.versions(name).get(number)
-        if version and version.digest and self._index.ready:
+        if version := self.known(name, number):
             return version
-        if version is None and NAME.fullmatch(name):
+        if NAME.fullmatch(name):
             await self.refresh(name)  # Another replica may have stored it a moment ago.
         await (self.admit_newest(name) if number is None else self._admit(name, number))
         versions = self._index.versions(name)

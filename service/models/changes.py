@@ -83,12 +83,15 @@ class Changes:
         return doomed
 
     async def load(self, name: str) -> None:
-        """Serve what the store has now, even if it was unloaded or quarantined."""
+        """Serve what the store has now, even if it was unloaded, refused or quarantined."""
         await self._catalog.find(name)
-        await self._catalog.refresh(name)
-        await self._catalog.admit_newest(name)
         async with self._catalog.locked(name):
-            self._set_unloaded(name, False)
+            await self._catalog.reconcile(name)
+            versions = self._index.versions(name).values()
+            self._index.write(
+                name, [replace(v, unloaded=False, tried=None if v.refusal else v.tried) for v in versions]
+            )
+        await self._catalog.admit_newest(name)
         if digest := (await self._catalog.find(name)).digest:
             self._index.lift_quarantine(digest)
         require_ready(await self._catalog.find(name))

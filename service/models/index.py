@@ -78,7 +78,9 @@ class Index:
         """Newest first."""
         if self._seen != (generation := self._header.generation):
             self._seen, self._models = generation, {}
-        if (versions := self._models.get(name)) is None and (versions := self._read(name)):
+        if name in self._models:
+            return self._models[name]
+        if versions := self._read(name):  # Names that do not exist are not kept, since clients make them up.
             self._models[name] = versions
         return versions
 

@@ -1,8 +1,6 @@
 """The models that one worker holds in memory: loaded on first use, unloaded when unwanted."""
 
 import asyncio
-import ctypes
-import gc
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +16,7 @@ from service.metrics.counters import ACTIVE, LOAD_SECONDS, MEMORY, Counters, Mod
 from service.models.admission import Admission
 from service.models.description import read_annotations
 from service.models.index import Index, Version
+from service.process import memory
 from service.settings import Settings
 
 #: A version that is not the latest is unloaded after this many seconds without a request.
@@ -112,7 +111,7 @@ class Registry:
             if not self._served[key].active and (over_budget or not self._wanted(self._served[key])):
                 total -= self._unload(self._served.pop(key))
         if len(self._served) < count:
-            _return_memory()
+            memory.give_back()
 
     def _wanted(self, served: Served) -> bool:
         name, number = served.version.name, served.version.number
@@ -134,9 +133,3 @@ def _labels(path: Path) -> bytes | None:
             return file.read(_LABEL_BYTES)  # More than the runtime accepts, so a longer file is refused and not cut.
     except FileNotFoundError:
         return None
-
-
-def _return_memory() -> None:
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed memory unless it is asked.
-        trim(0)

@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import gc
 import math
 import os
 import socket
@@ -16,6 +15,7 @@ import uvicorn
 import uvloop
 
 from service import logs
+from service.process import memory
 from service.process.board import Board
 from service.process.workspace import Workspace
 from service.services import Services
@@ -79,22 +79,20 @@ async def _serve(services: Services, listener: socket.socket) -> None:
                 connection.drop_if_stalled(now)
         services.registry.unload_unwanted()
 
-    chores = [
-        asyncio.create_task(_repeat(tick, _TICK)),
-        asyncio.create_task(_repeat(partial(_keep_house, services), settings.poll_interval)),
-    ]
-    gc.freeze()  # What exists by now lives for ever, and need not be visited by every collection.
+    chores = [asyncio.create_task(_repeat(tick, _TICK))]
+    for chore in (services.catalog.scan, services.sequences.expire):
+        chores.append(asyncio.create_task(_repeat(partial(_for_all, services, chore), settings.poll_interval)))
+    memory.tune()
     services.seat.pid = os.getpid()
     await server.serve([listener])
-    for chore in chores:
-        chore.cancel()
+    for task in chores:
+        task.cancel()
 
 
-async def _keep_house(services: Services) -> None:
-    """The work that one worker does for all. If it dies, another takes the lock."""
+async def _for_all(services: Services, chore: Callable[[], Awaitable[None]]) -> None:
+    """Work that one worker does for all. If it dies, another takes the lock."""
     if services.locks.take("housekeeper"):
-        await services.sequences.expire()
-        await services.catalog.scan()
+        await chore()
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], interval: float) -> None:

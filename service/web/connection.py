@@ -2,14 +2,17 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import ClassVar
 
 import orjson
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from service.errors import ServiceError, bad_request
+from service.inference.call import Reply
 from service.settings import Settings
 
+_HEAD = b"%bcontent-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\n%b\r\n"
 _MAX_HEADER_BYTES = 64 * 1024
 #: Bytes a second that a client must send or take, on average over each TFLSERVE_CLIENT_TIMEOUT.
 _SLOWEST_RATE = 1024
@@ -43,6 +46,7 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._phase = "body"
         super().on_headers_complete()
+        self.scope["state"]["respond"] = partial(_respond, self.cycle)
 
     def on_message_complete(self) -> None:
         self._phase = "idle"
@@ -86,3 +90,24 @@ class Connection(HttpToolsProtocol):
         head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
         self.transport.write(STATUS_LINE[error.status] + retry + head + body)
         self.transport.close()
+
+
+async def _respond(cycle: RequestResponseCycle, reply: Reply, request_id: bytes) -> None:
+    """A whole response in one write. Through ASGI it takes two, which costs a small model a tenth of its rate."""
+    if cycle.flow.write_paused:
+        await cycle.flow.drain()
+    if cycle.disconnected or cycle.transport.is_closing():
+        cycle.disconnected = True
+        return
+    headers = [*cycle.default_headers, *reply.headers]
+    if not cycle.keep_alive:
+        headers.append((b"connection", b"close"))
+    more = b"".join([b"%b: %b\r\n" % header for header in headers])
+    head = _HEAD % (STATUS_LINE[reply.status], reply.content_type, len(reply.body), request_id, more)
+    cycle.transport.write(head if cycle.scope["method"] == "HEAD" else head + reply.body)
+    cycle.response_started = cycle.response_complete = True
+    cycle.waiting_for_100_continue = False
+    cycle.message_event.set()
+    if not cycle.keep_alive:
+        cycle.transport.close()
+    cycle.on_response()

@@ -54,6 +54,7 @@ class Exchange:
 
     def release(self) -> None:
         self._buffers.used -= self._charged
+        self.scope["state"].clear()  # It refers back to this request, and a cycle would wait for the collector.
 
     def expect_model(self, overhead: int = 0) -> None:
         """The body is a model on its way to disk, and has that limit."""
@@ -119,14 +120,7 @@ class Exchange:
 
     async def reply(self, reply: Reply) -> None:
         self.status = reply.status
-        headers = [
-            (b"content-type", reply.content_type),
-            (b"content-length", b"%d" % len(reply.body)),
-            (b"x-request-id", self.id),
-            *reply.headers,
-        ]
-        await self._send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        await self._send({"type": "http.response.body", "body": reply.body})
+        await self.scope["state"]["respond"](reply, self.id)
 
 
 def error_reply(error: ServiceError) -> Reply:

@@ -27,6 +27,8 @@ _INFERENCE: list[tuple[re.Pattern[str], Callable[[Message], Call]]] = [
     (re.compile(rf"/v2/models/{_VERSIONED}/infer"), InferCall),
     (re.compile(rf"/v1/models/{_VERSIONED}:predict", re.IGNORECASE), PredictCall),
 ]
+#: Refusals that come in floods, and show in the metrics.
+_ROUTINE = ("overloaded", "starting", "cancelled")
 
 
 class Gateway:
@@ -44,19 +46,24 @@ class Gateway:
         try:
             noteworthy = await self._route(exchange)
         except Exception as error:
-            refusal = explain(error)
-            if not exchange.status:
-                await exchange.reply(error_reply(refusal))
-            if refusal.status == 500:
-                logs.error("request failed", error, **_facts(exchange, began))
-            elif self._settings.access_log or refusal.code != "overloaded":  # Overload must stay cheap.
-                logs.warning("request refused", **_facts(exchange, began), code=refusal.code, error=str(refusal))
+            await self._refuse(exchange, error, began)
         else:
             if noteworthy or self._settings.access_log:
                 logs.info("request", **_facts(exchange, began))
         finally:
             exchange.release()
             self._responses[exchange.status or 499] += 1
+
+    async def _refuse(self, exchange: Exchange, error: Exception, began: float) -> None:
+        refusal = explain(error)
+        if not exchange.status:
+            await exchange.reply(error_reply(refusal))
+        if refusal.status == 500:
+            logs.error("request failed", error, **_facts(exchange, began))
+        elif self._settings.access_log or refusal.code not in _ROUTINE:
+            logs.warning("request refused", **_facts(exchange, began), code=refusal.code, error=str(refusal))
+        # Its frames hold the body, often in a cycle that only a full collection would free.
+        error.__traceback__ = error.__context__ = None
 
     async def _route(self, exchange: Exchange) -> bool:
         """Answer the request, and say whether it was a change."""

@@ -1,0 +1,47 @@
+"""The batcher alone, where a test decides exactly what is in the queue together."""
+
+import asyncio
+import time
+
+import numpy as np
+import pytest
+
+import runtime
+from service.inference.batcher import Batcher
+from service.inference.call import Target
+from service.inference.compute import Compute
+from service.inference.runner import Job, Runner
+from service.metrics.counters import BATCH_ROWS, ModelCounters
+from service.process.board import Seat
+from tests.support import served
+
+
+@pytest.mark.parametrize(
+    ("model", "signature", "bad", "answer", "status"),
+    [
+        (served.assorted, "pick", {"x": 9}, 6, 422),
+        (served.assorted, "pick", {"seconds": -1}, 6, 504),
+        (served.assorted, "pick", {"is_gone": True}, 6, 499),
+        (served.countdown, None, {"x": -1}, 0, 504),
+    ],
+    ids=["invalid", "late", "abandoned", "endless"],
+)
+def test_a_job_that_fails_in_a_merged_batch_fails_alone(tmp_path, model, signature, bad, answer, status):
+    session = runtime.Session(runtime.load(model()))
+    target = Target("model", 1, session.signature(signature), True, runtime.Annotations(), None)
+    counters = ModelCounters(tmp_path / "counters")
+
+    def job(x=1, seconds=2, is_gone=False):
+        inputs = {"x": np.array([x], target.signature.inputs["x"].dtype)}
+        return Job(target, inputs, time.monotonic() + seconds, lambda: is_gone)
+
+    async def scenario():
+        batcher = Batcher(Runner(session, 64, 2**20), Compute(Seat()), "digest", counters)
+        await asyncio.gather(*(batcher.submit(job(seconds=60)).outcome for _ in range(18)))
+        assert sum(counters.cells[BATCH_ROWS.start : BATCH_ROWS.sum]) == 3  # Two to learn the cost, then all at once.
+        jobs = map(batcher.submit, [job(), job(**bad), job(), job()])
+        return await asyncio.gather(*(job.outcome for job in jobs), return_exceptions=True)
+
+    first, failed, *rest = asyncio.run(scenario())
+    assert failed.status == status
+    assert [result["y"].tolist() for result in (first, *rest)] == [[answer]] * 3

@@ -1,0 +1,40 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from service.store.folder import FolderStore
+from service.store.repository import Repository
+from tests.support.server import put_file
+
+
+def test_replicas_never_take_the_same_number_nor_a_deleted_one(tmp_path):
+    put_file(source := tmp_path / "source", b"model")
+    replicas = [Repository(FolderStore(tmp_path / "store")) for _ in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(lambda replica: replica.add("m", source), replicas)) == list(range(1, 9))
+    replicas[0].delete("m", None)
+    assert replicas[1].add("m", source) == 9
+
+
+def test_the_layouts_of_other_servers_are_read(tmp_path):
+    keys = ["a/1/model.tflite", "a/007/model.tflite", "a/007/labels.txt", "a/labels.txt", "a.tflite", "a.b.tflite"]
+    for key in [*keys, "a/config.pbtxt", "a/latest/model.tflite", ".incoming/x.tflite"]:
+        put_file(tmp_path / key, b"")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    repository = Repository(FolderStore(tmp_path))
+    models = repository.models()
+    assert {(s.name, s.version): (s.key, s.labels_key) for found in models.values() for s in found.values()} == {
+        ("a", 1): ("a/1/model.tflite", "a/labels.txt"),
+        ("a", 7): ("a/007/model.tflite", "a/007/labels.txt"),
+        ("a.b", 1): ("a.b.tflite", None),
+    }
+    assert {name: repository.versions(name) for name in models} == models
+    repository.delete("a", 7)
+    assert repository.add("a", tmp_path / "a.tflite") == 8
+
+
+def test_a_key_is_never_replaced(tmp_path):
+    store = FolderStore(tmp_path / "store")
+    for content, created in ((b"first", True), (b"second", False)):
+        put_file(tmp_path / "source", content)
+        assert store.create("a/b", tmp_path / "source") == created
+    store.fetch("a/b", tmp_path / "copy")
+    assert ((tmp_path / "copy").read_bytes(), list(store.list())) == (b"first", ["a/b"])

@@ -1,0 +1,89 @@
+"""A real tflserve on loopback, for the length of a test."""
+
+import json
+import os
+import socket
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.programs import ROOT, eventually, running
+
+PLUGIN = Path(__file__).with_name("unruly_ops.py")
+
+
+class Server(httpx.Client):
+    def __init__(self, process, folder, **options):
+        self.process, self.store, self.cache = process, folder / "models", folder / "cache"
+        self.log_file = folder / "log"
+        url = next(line["url"] for line in self.log() if line["message"] == "serving")
+        limits = httpx.Limits(max_connections=None)
+        super().__init__(base_url=url, timeout=120, trust_env=False, limits=limits, **options)
+
+    def log(self):
+        return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]
+
+    def upload(self, name, model):
+        response = self.put(f"/models/{name}", content=model)
+        assert response.is_success, response.text
+        return response.json()
+
+    def invoke(self, model, inputs, **fields):
+        body = json.dumps({"model": model, "inputs": inputs, **fields}, default=np.ndarray.tolist)
+        return self.post("/invoke", content=body)
+
+    def outputs(self, model, inputs, **fields):
+        response = self.invoke(model, inputs, **fields)
+        assert response.status_code == 200, response.text
+        return response.json()["outputs"]
+
+    def metric(self, name, headers=None, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.get("/metrics", headers=headers).text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def workers(self):
+        pid = self.process.pid
+        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+    def connect(self):
+        return socket.create_connection((self.base_url.host, self.base_url.port), timeout=60)
+
+
+@contextmanager
+def serving(folder, files=None, *, client=None, **settings):
+    """Keywords are settings. `files` go into the store first; a bare name is a loose model."""
+    for key, content in (files or {}).items():
+        put_file(folder / "models" / (key if "." in key else f"{key}.tflite"), content)
+    folder.mkdir(exist_ok=True)
+    settings = {"workers": 1, "cache_dir": folder / "cache", "poll_interval": 0.2, **settings}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TFLSERVE_")}
+    environment |= {f"TFLSERVE_{name.upper()}": str(value) for name, value in settings.items()}
+    command = (sys.executable, "-m", "service", "serve", "--port", 0, "--models", folder / "models", "--plugin", PLUGIN)
+    log = folder / "log"
+    with (
+        log.open("w") as output,
+        running(
+            *command, ready=lambda: '"serving"' in log.read_text(), env=environment, stderr=output, cwd=ROOT
+        ) as process,
+        Server(process, folder, **(client or {})) as server,
+    ):
+        eventually(lambda: server.get("/readyz").is_success)
+        yield server
+
+
+def put_file(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def assert_refused(response, status, code, *phrases):
+    assert (response.status_code, response.json()["code"]) == (status, code), response.text
+    for phrase in phrases:
+        assert phrase in response.json()["error"]
+    assert ("retry-after" in response.headers) == (status in (429, 503))

@@ -1,0 +1,39 @@
+"""A plugin whose operators misbehave on purpose: most of them only when their input is not zero."""
+
+import os
+import signal
+import time
+
+import numpy as np
+
+import runtime
+
+
+@runtime.custom("Sleep")
+def sleep(seconds):
+    time.sleep(float(seconds.max()))
+    return seconds
+
+
+@runtime.custom("Crash")
+def crash(x):
+    if x.any():
+        signal.raise_signal(signal.SIGSEGV)
+    return x
+
+
+@runtime.custom("Hoard")
+def hoard(gibibytes):
+    try:
+        np.empty(int(gibibytes.max() * 2**30), np.uint8)
+    except MemoryError:
+        os.abort()  # As native code does.
+    return gibibytes
+
+
+@runtime.custom("SeeksKeys")
+def seeks_keys(x):
+    """Fails its trial if the child process was given any setting."""
+    if not x.any() and any(name.startswith("TFLSERVE_") and name != "TFLSERVE_CPU" for name in os.environ):
+        os._exit(1)
+    return x
