@@ -1,0 +1,89 @@
+"""Starts tflserve and its peers on loopback, all on the same single core."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+
+HERE = Path(__file__).parent
+SERVER_CORE, *_, CLIENT_CORE = sorted(os.sched_getaffinity(0))
+
+
+class Server(NamedTuple):
+    url: str
+    pid: int
+
+    def cpu_seconds(self):
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in (self.pid, *children)]
+        return sum(int(stat[11]) + int(stat[12]) for stat in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def tflserve(folder, **settings):
+    port = _free_port()
+    command = [sys.executable, "-m", "service", "serve", "--models", folder, "--port", port, "--workers", 1]
+    settings = {"host": "127.0.0.1", "cache_dir": folder / ".cache", **settings}
+    return _running(command, port, "/readyz", folder, {f"TFLSERVE_{k.upper()}": v for k, v in settings.items()})
+
+
+def fastapi(folder):
+    port = _free_port()
+    return _running([sys.executable, HERE / "fastapi_peer.py", folder, port], port, "/openapi.json", folder, {})
+
+
+def mlserver(folder, environment):
+    """At its fastest on one core: no worker pool, no access log, no metrics and no tracing."""
+    if not (environment / "bin/mlserver").exists():  # It pins versions of FastAPI and protobuf that tflserve is past.
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([environment / "bin/pip", "install", "--quiet", "mlserver", "ai-edge-litert"], check=True)
+    repository, port = folder / ".mlserver", _free_port()
+    for model in folder.glob("*.tflite"):
+        (repository / model.stem).mkdir(parents=True)
+        settings = {"name": model.stem, "implementation": "mlserver_peer.LiteRT", "parameters": {"uri": str(model)}}
+        (repository / model.stem / "model-settings.json").write_text(json.dumps(settings))
+    settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": _free_port(), "parallel_workers": 0}
+    settings |= {"debug": False, "metrics_endpoint": None, "metrics_dir": str(repository / ".metrics")}
+    settings |= {"environments_dir": str(repository / ".environments")}
+    (repository / "settings.json").write_text(json.dumps(settings))
+    ready = f"/v2/models/{model.stem}/ready"
+    return _running([environment / "bin/mlserver", "start", repository], port, ready, folder, {"PYTHONPATH": HERE})
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def _running(command, port, ready_path, folder, variables):
+    url, log = f"http://127.0.0.1:{port}", folder / f".{port}.log"
+    variables = {"OTEL_SDK_DISABLED": "true", "OPENBLAS_NUM_THREADS": 1, **variables}
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    command = ["taskset", "-c", *map(str, [SERVER_CORE, *command])]
+    with log.open("w") as output:
+        process = subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True)
+    try:
+        while not _answers(url + ready_path):
+            if process.poll() is not None:
+                raise SystemExit(f"a server did not start:\n{log.read_text()}")
+            time.sleep(0.2)
+        yield Server(url, process.pid)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _answers(url):
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
