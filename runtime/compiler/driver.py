@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -22,9 +23,14 @@ class Driver:
         self.run_rows = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, integer, integer)(library.address("run_rows"))
 
 
-@cache
+_only_driver = cache(Driver)
+_making_driver = threading.Lock()
+
+
 def driver() -> Driver:
-    return Driver()
+    """Threads that raced to make it would each get their own, and all but one would be unloaded while in use."""
+    with _making_driver:
+        return _only_driver()
 
 
 @cache
