@@ -15,6 +15,7 @@ from runtime.format.reader import load
 from runtime.graph import Model, Node, Signature, Tensor
 from runtime.interpreter import Interpreter, OpResolverType
 from runtime.kernels.quantization import dequantize, quantize
+from runtime.profiling import StepTime
 from runtime.registry import builtin, custom, flex
 from runtime.reports import CatalogueEntry, Report, catalogue, report
 from runtime.session import Session
@@ -39,6 +40,7 @@ __all__ = [
     "Session",
     "Signature",
     "State",
+    "StepTime",
     "Tensor",
     "UnsupportedError",
     "annotations",

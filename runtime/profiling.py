@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +28,7 @@ class StepTime:
     detail: str
 
 
-Profile: TypeAlias = list[StepTime]
-
-
-def profile(engine: Engine, subgraph: int, arguments: Sequence[Array], repeats: int) -> Profile:
+def profile(engine: Engine, subgraph: int, arguments: Sequence[Array], repeats: int) -> list[StepTime]:
     planned, context = engine.plan(subgraph), engine.context(subgraph, {}, NO_LIMITS)
     whole = engine.specializer(subgraph) or Routine(planned.steps, planned.inputs, planned.outputs)
     names = {node.index: node.code for node in engine.model.subgraphs[subgraph].nodes}

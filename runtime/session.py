@@ -13,7 +13,7 @@ from runtime.entry import Entry
 from runtime.errors import InputError
 from runtime.graph import Array, Model, Signature
 from runtime.inputs import choose_signature, typed_inputs
-from runtime.profiling import Profile, profile
+from runtime.profiling import StepTime, profile
 from runtime.state import State
 
 
@@ -80,7 +80,7 @@ class Session:
         entry = self._entry(signature)
         return entry.run(typed_inputs(entry.signature, inputs), state._values if state else None, limits)
 
-    def profile(self, inputs: Mapping[str, Any], signature: str | None = None, *, repeats: int = 20) -> Profile:
+    def profile(self, inputs: Mapping[str, Any], signature: str | None = None, *, repeats: int = 20) -> list[StepTime]:
         """Where one run's time goes, on one thread."""
         chosen = self._entry(signature).signature
         given = {chosen.inputs[name]: array for name, array in typed_inputs(chosen, inputs).items()}

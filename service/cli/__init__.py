@@ -2,6 +2,7 @@
 
 import typer
 
+from service.cli.bench import bench
 from service.cli.inspect import inspect
 from service.cli.push import push
 from service.cli.run import run
@@ -13,5 +14,5 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, inspect, run, push):
+for command in (serve, inspect, run, bench, push):
     app.command()(command)

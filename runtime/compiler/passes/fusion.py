@@ -84,7 +84,10 @@ class _Schedule:
             except _MismatchError:
                 continue
             self.put(source, None)
-            self.put(position, replace(merged, origins=producer.origins | consumer.origins))
+            is_copy = isinstance(consumer.values[0], View)  # Which is now gone, and so takes no time.
+            self.put(
+                position, replace(merged, origins=producer.origins | (frozenset() if is_copy else consumer.origins))
+            )
             return True
         return False
 
@@ -110,7 +113,7 @@ class _Schedule:
             return
         self.put(position, None)
         for user, new in moved.items():
-            self.put(user, replace(new, origins=new.origins | kernel.origins) if user in self.writers[buffer] else new)
+            self.put(user, new)
 
 
 def _innermost_stride(view: View) -> int:
