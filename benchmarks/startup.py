@@ -3,6 +3,7 @@
     python -m benchmarks.startup MODEL...
 
 Each figure comes from a new process, in which the runtime and LLVM are already loaded. Linux only.
+A model is allowed three times its expanded weights, plus its arena, plus 10 MB.
 """
 
 import argparse
@@ -49,7 +50,7 @@ def measure(path: Path, cache: str) -> tuple[float, int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
-    print("| Model | Cold, s | Cached, s | Cold, MB | Cached, MB | 3 x weights + arena + 10 MB |\n|---|--:|--:|--:|--:|--:|")
+    print("| Model | Cold, s | Cached, s | Cold, MB | Cached, MB | Allowed, MB |\n|---|--:|--:|--:|--:|--:|")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         for path in parser.parse_args().models:
             with tempfile.TemporaryDirectory() as cache:
