@@ -1,6 +1,8 @@
 """What the compiler needs to know of a CPU."""
 
+import ctypes
 import os
+import platform
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -53,11 +55,21 @@ LEVELS = {
 }
 
 
+#: Linux's AT_HWCAP, and the bits in it that stand for the features of Arm's level.
+_HWCAP, _ARM_BITS = 16, {"neon": 1 << 1, "dotprod": 1 << 20}
+
+
+def _host_features() -> set[str]:
+    if (platform.system(), platform.machine()) == ("Linux", "aarch64"):  # There, LLVM never reports "dotprod".
+        bits = ctypes.CDLL(None).getauxval(ctypes.c_ulong(_HWCAP))
+        return {name for name, bit in _ARM_BITS.items() if bits & bit}
+    return {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
+
+
 @cache
 def host_targets() -> dict[str, Target]:
     """The levels that this CPU can run, best first."""
-    present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
-    triple = llvm.get_process_triple()
+    present, triple = _host_features(), llvm.get_process_triple()
     return {name: replace(level, triple=triple) for name, level in LEVELS.items() if level.features <= present}
 
 
