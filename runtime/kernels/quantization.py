@@ -42,7 +42,9 @@ def dequantize(x: Array, tensor: Tensor) -> Array:
 
 def quantize(x: Array, tensor: Tensor) -> Array:
     scale, zero_point = parameters(tensor, x.ndim)
-    return np.asarray(np.clip(round_away(x / scale) + zero_point, *integer_range(tensor))).astype(tensor.dtype)
+    low, high = integer_range(tensor)
+    # fmax turns a NaN into the lowest value, where casting it would give another on each CPU.
+    return np.asarray(np.minimum(np.fmax(round_away(x / scale) + zero_point, low), high)).astype(tensor.dtype)
 
 
 def check_scales(*tensors: Tensor) -> None:

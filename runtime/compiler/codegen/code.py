@@ -31,11 +31,11 @@ def vector_type(element: str, lanes: int) -> str:
 
 
 def element_type(dtype: np.dtype[Any]) -> str:
-    return {"f": "float", "b": "i1"}.get(dtype.kind) or f"i{8 * dtype.itemsize}"
+    return {"f": "float", "d": "double", "?": "i1"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
 
 
 def number(value: float, element: str = "i64", lanes: int = 1) -> Value:
-    text = f"0x{struct.pack('>d', value).hex()}" if element == "float" else str(int(value))
+    text = f"0x{struct.pack('>d', value).hex()}" if element in ("float", "double") else str(int(value))
     return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes)
 
 

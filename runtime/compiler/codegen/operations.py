@@ -80,6 +80,8 @@ def narrow(code: Code, x: Value, dtype: np.dtype[Any]) -> Value:
 
 def _cast(code: Code, x: Value, source: np.dtype[Any], result: np.dtype[Any]) -> Value:
     element, extend = element_type(result), "sext" if source.kind == "i" else "zext"
+    if source.kind == result.kind == "f":
+        return code.convert("fptrunc" if result.itemsize < source.itemsize else "fpext", x, element)
     if source.kind == "f":
         # Out of range, the result is some value, as in C. Freezing keeps LLVM from assuming more.
         wide = code.convert("fptosi", x, "i64" if result.itemsize == 8 else "i32")

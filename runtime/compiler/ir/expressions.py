@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from runtime.graph import Array
 
 F32, I8, U8, I16, I32, I64, BOOL = map(np.dtype, ("float32", "int8", "uint8", "int16", "int32", "int64", "bool"))
+F64 = np.dtype("float64")
 
 #: A Python number becomes part of the code. A NumPy value becomes data, so that layers can share their code.
 Operand: TypeAlias = "Expr | Array | np.generic | float"

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from runtime.compiler.ir.expressions import F32, I32, Expr
 
 # ln 2 in two parts, the first with so few bits that its product with an exponent is exact.
@@ -79,4 +81,5 @@ def erf(x: Expr) -> Expr:
 
 def round_away(x: Expr) -> Expr:
     """The nearest integer; a tie goes away from zero. The addend is the float just below one half."""
-    return x.apply("add", x.lift(0.5 - 2.0**-25).apply("copysign", x)).apply("trunc")
+    almost_half = float(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)))
+    return x.apply("add", x.lift(almost_half).apply("copysign", x)).apply("trunc")

@@ -1,17 +1,18 @@
 """The arithmetic of a layer with weights, in its three kinds: float, dynamic-range and integer."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from runtime.compiler.ir import functions
-from runtime.compiler.ir.expressions import F32, I16, I32, I64, U8, Expr, Operand
+from runtime.compiler.ir.expressions import F32, F64, I16, I32, I64, U8, Expr, Operand
 from runtime.compiler.ir.views import View
 from runtime.compiler.lowering import winograd
 from runtime.compiler.lowering.contraction import contract, is_narrow, patches
 from runtime.compiler.lowering.fixed_point import requantized
 from runtime.compiler.lowering.graph import Graph, activated, held_zero, require
-from runtime.graph import Array, Tensor
+from runtime.graph import Array, Shape, Tensor
 from runtime.kernels.operands import is_quantized
 from runtime.kernels.requantization import Rounding
 from runtime.kernels.windows import Window, place_window
@@ -110,12 +111,24 @@ def quantize_items(g: Graph, x: View, asymmetric: bool) -> tuple[View, Expr, Exp
     axes = (1, 2, 3)
     if asymmetric:
         least = g.store(g.reduce("min", x, axes, keep=True).at_most(0.0))
-        span = (g.reduce("max", x, axes, keep=True).at_least(0.0) - least) / 255.0
-        step = g.store(span.where(span > 0.0, 1.0))
-        zero: Expr = g.store(functions.round_away(-128.0 - least / step) + 128.0)
+        most = _largest_magnitude(g, x.at_least(0.0), axes)
+        # In float64, as on NumPy: a range that is even about zero puts the zero point on a tie.
+        span = (most.astype(F64) - least.astype(F64)) / 255.0
+        exact = g.store(span.where(span.differs(0.0), 1.0))
+        step = g.store(_nan_unless_finite(exact.astype(F32)))
+        zero: Expr = g.store(functions.round_away(-128.0 - least.astype(F64) / exact).astype(F32) + 128.0)
         inverse = g.store(1.0 / step)
     else:
-        largest = g.reduce("max", abs(x), axes, keep=True)
-        reach = g.store(largest.where(largest > 0.0, 127.0))
+        largest = _largest_magnitude(g, x, axes)
+        reach = g.store(_nan_unless_finite(largest.where(largest.differs(0.0), 127.0)))
         step, inverse, zero = g.store(reach / 127.0), g.store(127.0 / reach), x.lift(128.0)
     return g.store((functions.round_away(x * inverse) + zero).saturate(U8)), zero.astype(I32), step
+
+
+def _largest_magnitude(g: Graph, x: Expr, axes: Shape) -> Expr:
+    """By their bits, among which a NaN's are the highest: a maximum of floats would pass over it."""
+    return g.reduce("max", abs(x).bits_as(I32), axes, keep=True).bits_as(F32)
+
+
+def _nan_unless_finite(x: Expr) -> Expr:
+    return x.where(x < math.inf, math.nan)

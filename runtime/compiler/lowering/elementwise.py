@@ -138,7 +138,7 @@ def power(g: Graph, node: Node) -> Expr:
         return x.apply("sqrt")
     if exponent.is_integer() or not abs(exponent) < 8:  # The logarithm's rounding grows with the exponent.
         return x.apply("pow", exponent)
-    return functions.exp(functions.log(x) * exponent)
+    return functions.exp(functions.log(x.where(x.differs(-math.inf), math.inf)) * exponent)
 
 
 @lowers("FLOOR_DIV", "FLOOR_MOD")
@@ -190,7 +190,8 @@ def quantize(g: Graph, node: Node) -> Expr:
         require(is_quantized(output), f"it has no compiled form for {output.type}")
         limits, zero = np.iinfo(held_type(output)), held_zero(output)
         steps = functions.round_away(g.stored(source) / np.float32(output.scale)) + np.float32(zero)
-        return steps.clamp(limits.min, limits.max).saturate(held_type(output))
+        # A NaN gives the lowest value, on every CPU.
+        return steps.lift(limits.min).at_least(steps).at_most(limits.max).saturate(held_type(output))
     if (held_type(source), source.scale, held_zero(source)) == (held_type(output), output.scale, held_zero(output)):
         return g.stored(source)
     return _tabulated(g, node)

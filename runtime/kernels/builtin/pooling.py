@@ -36,7 +36,10 @@ def average_pool_2d(node: Node) -> Kernel:
 
 @builtin.prepared("MAX_POOL_2D", types=_TYPES, versions=range(1, 4))
 def max_pool_2d(node: Node) -> Kernel:
-    return _pool_2d(node, pool_max)
+    if node.output.type not in FLOATS:
+        return _pool_2d(node, pool_max)
+    # LiteRT's kernel passes over a NaN.
+    return _pool_2d(node, lambda x, window, context: pool_max(np.fmax(x, -np.inf), window, context))
 
 
 @builtin.prepared("L2_POOL_2D", types=FLOATS)
