@@ -52,20 +52,27 @@ class Binding:
         self.outputs: list[Array] = self._own_outputs
 
     def run(self) -> None:
-        if self._region and (not self._stateful or self._state.holder is self or self._load_variables()):
+        if self._region and (not self._stateful or self._has_variables()):
             frame = self._frame
             frame.run()
             if not frame.fault[0]:
                 self.outputs = self._own_outputs
                 return
             frame.fault[0] = 0  # NumPy says which index was out of range.
+            if self._stateful:
+                self._state.holder = None
         context = self._engine.context(self._subgraph, self._state.read(), NO_LIMITS)
         inputs = [x.copy() for x in self.inputs] if self._stateful else self.inputs
         self.outputs = self._engine.run(self._subgraph, inputs, context)
         self._state.write(context.state)
 
-    def _load_variables(self) -> bool:
+    def _has_variables(self) -> bool:
+        """Bring the variables into the frame. False if they do not fit."""
         assert self._region
+        if self._state.holder is self:
+            if self._region.can_fault:
+                self._state.read()  # A run that fails spoils those in the frame, so the state needs its copy.
+            return True
         context = self._engine.context(self._subgraph, self._state.read(), NO_LIMITS)
         self._engine.set_up(self._subgraph, context)
         self._state.write(context.state)

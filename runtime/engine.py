@@ -1,5 +1,6 @@
 """One model made ready to run: its plans, their runners and its initial state."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -54,7 +55,9 @@ class Engine:
         """What compiles the steps after a subgraph's setup."""
         if self._options and subgraph not in self._specializers:
             planned = self.plan(subgraph)
-            compilation, steps = Compilation(self.model, self._options, self.plan), planned.steps[len(planned.setup) :]
+            engine = weakref.proxy(self)  # A cycle would keep a dropped model's weights until the next collection.
+            compilation = Compilation(self.model, self._options, lambda index: engine.plan(index))
+            steps = planned.steps[len(planned.setup) :]
             self._specializers.setdefault(subgraph, Specializer(compilation, steps, planned.inputs, planned.outputs))
         return self._specializers.get(subgraph)
 

@@ -63,7 +63,8 @@ class Session:
     @property
     def nbytes(self) -> int:
         """About how much memory the session holds now: weights, code and arenas."""
-        return len(self.model.content) + sum(region.nbytes for region in self._engine.regions())
+        held = {owner: size for region in self._engine.regions() for owner, size in region.memory.items()}
+        return len(self.model.content) + sum(held.values())
 
     def run(
         self,

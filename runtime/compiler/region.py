@@ -58,6 +58,7 @@ class Region:
         self.program = self._compile(part, 1)
         graph = part.graph
         self.inputs = tuple(graph.inputs)
+        self.can_fault = part.graph.can_fault
         self.variables = [(key, v.reader, v.assigned) for key, v in graph.variables.items()]
         # It does not take the inputs of which it needs only the shape, or whose value it knows.
         self._absent = {
@@ -82,11 +83,13 @@ class Region:
         return Program(kernels, ports, graph.fault, self._options, rows)
 
     @property
-    def nbytes(self) -> int:
-        programs = list(self._programs.values())
-        constants = {id(blob): blob.nbytes for program in programs for blob in program.constants}
-        arenas = (program.arena_bytes * max(len(self._idle[program.rows]), 1) for program in programs)
-        return sum(constants.values()) + sum(arenas) + sum(program.library.nbytes for program in programs)
+    def memory(self) -> dict[int, int]:
+        """The bytes that it holds, by the identity of their owner: regions for other shapes share weights."""
+        held = {}
+        for program in list(self._programs.values()):
+            held[id(program)] = program.library.nbytes + program.arena_bytes * max(len(self._idle[program.rows]), 1)
+            held |= {id(blob): blob.nbytes for blob in program.constants}
+        return held
 
     def _frame(self, program: Program, context: Context) -> Frame:
         if program.arena_bytes > context.free_bytes:

@@ -1,5 +1,6 @@
 """Steps compiled anew for each set of input shapes."""
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,7 @@ class Specializer:
         # Only the inputs that compiled code can read matter: a loop's growing list must not count as a new shape.
         read = {tensor for step in steps if not obstacle(step) for tensor in step.inputs}
         self._keyed = [n for n, tensor in enumerate(inputs) if tensor in read and tensor.type in TYPES]
+        self._sets_variables = any(tensor.state_key for tensor in inputs)
         self._all_keyed = len(self._keyed) == len(inputs)
 
     @cached_property
@@ -101,8 +103,9 @@ class Specializer:
         steps: list[Step] = [Constants(known)] if known else []
         if part.lowered:
             outputs = [tensor for tensor in results if tensor not in known]
+            owner = weakref.proxy(self)  # A cycle would keep a dropped model's weights until the next collection.
             try:
-                steps.append(Region(part, outputs, self._compilation.options, lambda: self._partition(key)))
+                steps.append(Region(part, outputs, self._compilation.options, lambda: owner._partition(key)))
             except NotCompiledError:  # An output that was only a view is too large to write.
                 return self._reference
         del part
@@ -118,7 +121,7 @@ class Specializer:
         """The one region that gives all outputs, if there is one."""
         match self.routine(shapes).steps:
             case [Region() as region] if set(region.outputs) == set(self.outputs):
-                return region
+                return None if self._sets_variables else region
         return None
 
     def prepare(self) -> None:

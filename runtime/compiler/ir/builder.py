@@ -35,6 +35,7 @@ class Builder:
         self.origin: frozenset[int] = frozenset()
         #: Its first element is set when an index from data is out of range. The second takes the writes that are not.
         self.fault = whole((2,), I32, pinned=True)
+        self.can_fault = False
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any], pinned: bool = False) -> View:
         if min(shape, default=1) < 1 or math.prod(shape) > MAX_ELEMENTS:
@@ -125,8 +126,15 @@ class Builder:
             self.write(border, fill)
         return result
 
+    def validated(self, index: Expr, bound: int) -> View:
+        """Indices from data, as int32. One outside [0, bound) fails the run, even if nothing uses what it picks."""
+        self.can_fault = True
+        result = self.empty(shape_of(index), I32, pinned=True)
+        self.write(result, self.checked(index, bound))
+        return result
+
     def checked(self, index: Expr, bound: int) -> Expr:
-        """An int32 index from data. One outside [0, bound) reads as 0, and fails the run."""
+        """An int32 index. One outside [0, bound) reads as 0, and fails the run if it is computed at all."""
         if index.dtype != I32:
             index = index.clamp(-1, bound).astype(I32) if index.dtype.itemsize > 4 else index.astype(I32)
         return Expr("checked", (index, index.lift(np.int32(bound)), View(self.fault.buffer, 0, (), (), reach=2)), I32)

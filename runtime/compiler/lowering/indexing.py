@@ -38,7 +38,7 @@ def gather_(g: Graph, node: Node) -> Expr:
     x, indices = g.stored(node.input(0)), _indices(g, node.input(1))
     axis = axis_of(node.options["axis"], x.rank)
     require_mostly_read(g, node.input(0), x.size // x.shape[axis] * indices.size)
-    return take(g, x, g.store(g.checked(indices, x.shape[axis])), axis)
+    return take(g, x, g.validated(indices, x.shape[axis]), axis)
 
 
 @lowers("GATHER_ND")
@@ -47,9 +47,9 @@ def gather_nd(g: Graph, node: Node) -> Expr:
     depth = indices.shape[-1]
     rows = g.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:]))
     require_mostly_read(g, node.input(0), x.size // rows.shape[0] * indices.size)
-    position = g.checked(indices.at(indices.rank - 1, 0), x.shape[0])
+    position: Expr = g.validated(indices.at(indices.rank - 1, 0), x.shape[0])
     for axis in range(1, depth):
-        position = position * x.shape[axis] + g.checked(indices.at(indices.rank - 1, axis), x.shape[axis])
+        position = position * x.shape[axis] + g.validated(indices.at(indices.rank - 1, axis), x.shape[axis])
     return take(g, rows, g.store(position), 0)
 
 
@@ -105,7 +105,7 @@ def embedding_lookup(g: Graph, node: Node) -> Expr:
     tensor = node.input(1)
     require(not (tensor.quantization and tensor.quantization.block_size), "its table is quantized in blocks")
     table = g.stored(tensor)
-    ids = g.store(g.checked(_indices(g, node.input(0)), table.shape[0]))
+    ids = g.validated(_indices(g, node.input(0)), table.shape[0])
     require_mostly_read(g, tensor, table.size // table.shape[0] * ids.size)
     rows = take(g, table, ids, 0)
     if node.output.type == tensor.type:
