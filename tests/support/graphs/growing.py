@@ -1,0 +1,204 @@
+"""Grows a graph op by op. Each op runs on NumPy as it is added, which gives the shapes of its results."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+import runtime
+from tests.support.layers import Draw
+from tests.support.models import Graph, Op, T, build, const, options
+from tests.support.oracle import random_array, run
+
+FLOAT, BYTES = ("float32",), ("int8", "uint8")
+QUANTIZED, WIDE = (*BYTES, "int16"), ("int32", "int64")
+REAL = FLOAT + QUANTIZED
+ANY = (*REAL, *WIDE, "bool")
+#: By name: a function that adds ops on a tensor, and the types that the tensor may have.
+RECIPES = {}
+_MAX_ELEMENTS = 20_000
+
+
+class MisfitError(Exception):
+    """A recipe's draws made no valid op."""
+
+
+def recipe(types, *names):
+    """Declare a function of a graph and a tensor; and of an operator's name too, if it serves several."""
+
+    def declare(function):
+        for name in names:
+            RECIPES[name] = (lambda g, x, name=name: function(g, x, name)), types
+        if not names:
+            RECIPES[function.__name__] = function, types
+        return function
+
+    return declare
+
+
+class RandomGraph(Draw):
+    """`flavour` may hold "extreme" for wild scales and dead channels, and "nonfinite" for NaN and infinity.
+
+    Every input has a first axis of one, so that any number of rows can be sent.
+    """
+
+    def __init__(self, *seed, flavour=""):
+        super().__init__(*seed, flavour)
+        self.flavour = flavour
+        self.ops, self.setup = [], []
+        #: What fills each input, given a seed.
+        self.feeds = {}
+        #: A sample of each tensor that is computed.
+        self.values = {}
+        #: Floats that the tiers may round differently, each with the others that its error comes from.
+        self.rounded = {}
+
+    def grow(self, type, names, count=None):
+        """Apply each of the recipes in turn or, given a count, that many of them at random."""
+        x = self.input(self.shape(), type)
+        for wanted in names if count is None else [None] * count:
+            for _ in range(50):
+                x = self.pick(*self.values) if self.chance(0.25) else x
+                name = wanted or self.pick(*(name for name in names if x.type in RECIPES[name][1]), "RESHAPE")
+                if self._attempt(name, x):
+                    break
+                x = self.input(self.shape(), type) if wanted else x
+            else:
+                raise AssertionError(f"the recipe {name} never fits {type}")
+            x = next(reversed(self.values))
+        self.add("MAXIMUM" if x.type != "bool" else "LOGICAL_OR", [x, x])  # Views alone are not worth compiling.
+        read = {tensor for op in self.ops for tensor in op.inputs}
+        self.outputs = [tensor for tensor in self.values if tensor not in read or self.chance(0.1)]
+        return self
+
+    def _attempt(self, name, x):
+        before = self.ops.copy(), self.setup.copy(), self.feeds.copy(), self.values.copy()
+        function, types = RECIPES[name]
+        try:
+            self.need(x.type in types)
+            function(self, x)
+        except MisfitError:
+            self.ops, self.setup, self.feeds, self.values = before
+            return False
+        return True
+
+    def model(self, outputs=None):
+        outputs = outputs or self.outputs
+        for number, tensor in enumerate([*self.feeds, *self.values]):
+            tensor.name = f"t{number}"
+        start = [Op("CALL_ONCE", [], [], options("CallOnceOptions", init_subgraph_index=1))] if self.setup else []
+        main = Graph(start + self.ops, list(self.feeds), outputs, signature="serving_default")
+        return runtime.load(build(main, *([Graph(self.setup, [], [])] if self.setup else [])))
+
+    def inputs(self, seed):
+        return {tensor.name: feed(100 * seed + n)[None] for n, (tensor, feed) in enumerate(self.feeds.items())}
+
+    def __str__(self):
+        def show(tensors):
+            return ", ".join(f"{t.name}:{t.type}{list(t.shape)}" if t else "-" for t in tensors)
+
+        return "\n".join(
+            f"{show(op.outputs)} = {op.name}({show(op.inputs)}) {getattr(op.options, '__dict__', '')}"
+            for op in self.ops
+        )
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def need(self, condition):
+        if not condition:
+            raise MisfitError
+
+    def length(self):
+        """Mostly tiny, or next to the width of a vector."""
+        return self.pick(1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 64, self.size(1, 80))
+
+    def shape(self):
+        return (*self.sizes(self.pick(0, 1, 2, 3, 3), 1, 3), *self.sizes(1, 1, 9), self.length())[self.size(0, 1) :]
+
+    def axis(self, x):
+        self.need(x.shape)
+        return self.size(0, len(x.shape) - 1)
+
+    def tensor(self, type, shape=(), reach=4.0):
+        if type not in QUANTIZED:
+            return T(shape, type)
+        made = self.activation(shape, type, reach)
+        if "extreme" in self.flavour and self.chance(0.5):
+            made.scale *= 10 ** self.rng.uniform(-4, 4)
+        if type != "int16" and self.chance(0.4):
+            made.zero_point = int(np.iinfo(type).min) + self.pick(0, 0, 128, 255)
+        return made
+
+    def like(self, x, shape=()):
+        """A tensor of the same type and quantization."""
+        return T(shape, x.type, x.scale, x.zero_point)
+
+    def input(self, shape, kind, feed=None):
+        """`kind` is a type, or a tensor to be like."""
+        kind = self.tensor(kind) if isinstance(kind, str) else kind
+        port = self.like(kind, (1, *shape))
+        self.feeds[port] = feed or (lambda seed: self._sample(shape, kind.type, seed))
+        return self.reshape(port, shape)
+
+    def _sample(self, shape, type, seed):
+        values, rng = random_array(shape, type, seed), np.random.default_rng(seed)
+        if type == "float32" and "nonfinite" in self.flavour:
+            values.flat[rng.integers(values.size, size=3)] = rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], 3)
+        return values
+
+    def operand(self, shape, kind):
+        """A tensor that is there already, a constant or a new input."""
+        kind = self.tensor(kind) if isinstance(kind, str) else kind
+        wanted = tuple(shape), kind.type, kind.scale, kind.zero_point
+        found = [t for t in self.values if (t.shape, t.type, t.scale, t.zero_point) == wanted]
+        if found and self.chance(0.6):
+            return self.pick(*found)
+        if self.chance(0.5):
+            return replace(self.like(kind, shape), data=self._sample(shape, kind.type, self.size(0, 999)))
+        return self.input(shape, kind)
+
+    def partner(self, x, same_scale=False):
+        """An operand that broadcasts with `x`."""
+        if self.chance(0.5):
+            alike = [t for t in self.values if (t.shape, t.type) == (x.shape, x.type) and not same_scale]
+            return self.pick(*alike, self.operand(x.shape, x)) if same_scale else self.pick(*alike)
+        shape = [self.pick(size, size, 1) if size > 1 else self.pick(1, 1, 3) for size in x.shape]
+        return self.operand(tuple(shape[self.size(0, len(shape)) :]), x if same_scale else x.type)
+
+    def steady(self, x):
+        """`x`, or a stand-in if it is rounded: a step or a steep function would magnify the tiers' difference."""
+        return self.input(x.shape, x) if x in self.rounded else x
+
+    def reshape(self, x, shape):
+        return self.add("RESHAPE", [x, const(np.int32(shape))])
+
+    def with_rank(self, x, rank):
+        if len(x.shape) == rank:
+            return x
+        shape, rest = [], math.prod(x.shape)
+        for _ in range(rank - 1):
+            shape.append(self.pick(*(n for n in range(1, 81) if rest % n == 0)))
+            rest //= shape[-1]
+        return self.reshape(x, (rest, *shape[::-1]))
+
+    def add(self, name, inputs, gives=None, table=None, *, rounds=False, intermediates=(), **fields):
+        """Its results are like its first input unless `gives` says otherwise. It `rounds` if they are inexact."""
+        outputs = gives if isinstance(gives, list) else [gives or self.like(inputs[0])]
+        table = options(table, **fields) if isinstance(table, str) else table
+        op = Op(name, inputs, outputs, table, intermediates=list(intermediates))
+        sources = [t for t in dict.fromkeys(inputs) if t and t.data is None and not t.variable]
+        arguments = [self.feeds[t](0)[None] if t in self.feeds else self.values[t] for t in sources]
+        self.need(sources)
+        try:
+            results = run(build(op), arguments)
+        except runtime.Error as error:
+            raise MisfitError from error
+        self.need(all(0 < result.size <= _MAX_ELEMENTS and result.ndim <= 5 for result in results))
+        self.ops.append(op)
+        inherited = {ancestor for t in sources for ancestor in self.rounded.get(t, ())}
+        for tensor, result in zip(outputs, results, strict=True):
+            tensor.shape, self.values[tensor] = result.shape, result
+            if tensor.type == "float32" and (rounds or inherited):
+                self.rounded[tensor] = {tensor, *inherited}
+        return outputs[0]
