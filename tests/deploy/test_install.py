@@ -1,12 +1,13 @@
 """Each way to install, in a clean environment outside the checkout."""
 
+import os
 import shutil
 import sys
 
 import httpx
 import pytest
 
-from tests.support.programs import ROOT, program, read_sample, run, tflserve
+from tests.support.programs import ROOT, free_port, program, read_sample, run, running
 
 pytestmark = pytest.mark.slow
 
@@ -27,10 +28,13 @@ def clone(tmp_path):
 
 
 def assert_serves(folder, *start):
-    with tflserve(folder, start=start, PYTHONPATH="") as server:
-        assert read_sample(server.url) == "seven"
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "TFLSERVE_PORT": str(port)}
+    with running(*start, "serve", ready=f"{url}/readyz", env=environment, cwd=folder):
+        assert read_sample(url) == "seven"
         for path in ("/", "/console/main.js", "/docs", "/console/swagger/swagger-ui-bundle.js"):
-            assert httpx.get(server.url + path).status_code == 200
+            assert httpx.get(url + path).status_code == 200
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -43,10 +47,10 @@ def test_an_install_serves_the_example_and_the_console(clone, tmp_path, source, 
         [package] = tmp_path.glob("*.whl")
     run(pip, "install", "--no-compile", "--constraint", clone / "requirements/serve.txt", package, cwd=tmp_path)
     shutil.rmtree(clone)
-    assert_serves(tmp_path / "server", tmp_path / "venv/bin/tflserve")
+    assert_serves(tmp_path, tmp_path / "venv/bin/tflserve")
 
 
 def test_make_serve_works_in_a_fresh_clone(clone, tmp_path):
     make = [program("make"), "--directory", clone, f"PYTHON={sys.executable}"]
     run(*make, ".venv/serve.installed")  # Apart, so that a slow download is not taken for a server that hangs.
-    assert_serves(tmp_path / "server", *make)
+    assert_serves(tmp_path, *make)

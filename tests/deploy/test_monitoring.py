@@ -9,7 +9,8 @@ import httpx
 import pytest
 import yaml
 
-from tests.support.programs import ROOT, eventually, free_port, program, read_sample, run, running, tflserve
+from tests.support.programs import EXAMPLE, ROOT, eventually, free_port, program, read_sample, run, running
+from tests.support.server import put_file, serving
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +22,7 @@ PANEL_QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in p
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with tflserve(tmp_path_factory.mktemp("server")) as replica:
+    with serving(tmp_path_factory.mktemp("server")) as replica:
         yield replica
 
 
@@ -75,9 +76,8 @@ def test_only_a_refused_file_disturbs_the_alerts(ask, server):
         return set(active()) <= {"TflserveSlow"}
 
     eventually(lambda: {rule["health"] for rule in ask("rules")["groups"][0]["rules"]} == {"ok"} and at_rest())
-    server.models.mkdir(exist_ok=True)
-    (server.models / "digits.tflite").write_bytes((ROOT / "service/example/digits.tflite").read_bytes())
-    (server.models / "broken.tflite").write_text("not a model")
+    put_file(server.store / "digits.tflite", (EXAMPLE / "digits.tflite").read_bytes())
+    put_file(server.store / "broken.tflite", b"not a model")
     eventually(lambda: "TflserveModelRefused" in active())
 
 

@@ -21,8 +21,8 @@ from tests.support.programs import (
     program,
     read_sample,
     running,
-    tflserve,
 )
+from tests.support.server import serving
 from tests.support.stateful import accumulator
 
 pytestmark = pytest.mark.slow
@@ -52,6 +52,7 @@ def s3_settings(tmp_path_factory):
 
 @pytest.fixture
 def bucket(s3_settings, monkeypatch):
+    """A new bucket's URL. Stores and servers made from here on see the MinIO's settings, and no others."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name, value in s3_settings.items():
@@ -63,10 +64,10 @@ def bucket(s3_settings, monkeypatch):
 
 
 @pytest.fixture
-def replicas(bucket, s3_settings, tmp_path):
-    settings = {"TFLSERVE_MODELS": f"{bucket}/production", "TFLSERVE_ADMIN_KEY": ADMIN_KEY, **s3_settings}
+def replicas(bucket, tmp_path):
+    settings = {"models": f"{bucket}/production", "admin_key": ADMIN_KEY}
     with ExitStack() as stack:
-        yield [stack.enter_context(tflserve(tmp_path / name, **settings)) for name in ("one", "two")]
+        yield [stack.enter_context(serving(tmp_path / name, **settings)) for name in ("one", "two")]
 
 
 @pytest.fixture

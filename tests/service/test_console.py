@@ -3,12 +3,12 @@
 import os
 import re
 
-import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.models import Op, T, build, const
-from tests.support.programs import EXAMPLE, PATIENCE_SECONDS, program, read_sample, run, tflserve
+from tests.support.programs import EXAMPLE, PATIENCE_SECONDS, program, read_sample, run
+from tests.support.server import put_file, serving
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def browser():
 
 @pytest.fixture
 def server(tmp_path, request):
-    with tflserve(tmp_path, **getattr(request, "param", {})) as replica:
+    with serving(tmp_path, **getattr(request, "param", {})) as replica:
         yield replica
 
 
@@ -112,12 +112,10 @@ def test_a_model_that_cannot_run_gets_reasons_and_its_names_stay_text(page, zone
 
 
 def test_tensor_names_and_labels_stay_text_and_nan_survives(page, server):
-    server.models.mkdir(exist_ok=True)
-    (server.models / "odd.labels.txt").write_text(f"{MARKUP}\nplain\n")
-    (server.models / "odd.tflite").write_bytes(
-        build(Op("DIV", [T((1, 2), name=MARKUP), const([[1.0, 0.0]])], [T((1, 2))]))
-    )
-    httpx.get(f"{server.url}/models/odd", timeout=PATIENCE_SECONDS).raise_for_status()
+    divide = Op("DIV", [T((1, 2), name=MARKUP), const([[1.0, 0.0]])], [T((1, 2))])
+    put_file(server.store / "odd.labels.txt", f"{MARKUP}\nplain\n".encode())
+    put_file(server.store / "odd.tflite", build(divide))
+    server.get("/models/odd").raise_for_status()
     page.goto(f"{server.url}/#model=odd")
     expect(card(page, "Signatures")).to_contain_text(MARKUP)
     page.get_by_role("button", name="Run JSON").click()
@@ -137,7 +135,7 @@ def test_the_catalogue_is_searched_by_name_and_status(page):
     expect(page.locator("tbody tr")).to_have_count(0)
 
 
-@pytest.mark.parametrize("server", [{"TFLSERVE_API_KEY": API_KEY, "TFLSERVE_ADMIN_KEY": ADMIN_KEY}], indirect=True)
+@pytest.mark.parametrize("server", [{"api_key": API_KEY, "admin_key": ADMIN_KEY}], indirect=True)
 def test_each_key_opens_what_it_should(page):
     expect(page.get_by_role("alert")).to_contain_text("enter the key")
     use_key(page, API_KEY)

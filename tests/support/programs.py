@@ -5,12 +5,10 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
 import pytest
@@ -18,12 +16,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "service/example"
 PATIENCE_SECONDS = 120
-
-
-class Replica(NamedTuple):
-    url: str
-    process: subprocess.Popen
-    models: Path
 
 
 def program(name: str) -> str:
@@ -80,22 +72,9 @@ def kill(process: subprocess.Popen) -> None:
     process.wait()
 
 
-@contextmanager
-def tflserve(folder: Path, *, start=(sys.executable, "-m", "service"), **variables: str) -> Iterator[Replica]:
-    """A ready server whose files are all in `folder`, and which sees none of the caller's settings or credentials."""
-    folder.mkdir(exist_ok=True)
-    port = free_port()
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TFLSERVE_", "AWS_"))}
-    own = {"TFLSERVE_MODELS": f"{folder}/models", "TFLSERVE_CACHE_DIR": f"{folder}/cache", "TFLSERVE_WORKERS": "1"}
-    own |= {"TFLSERVE_PORT": str(port), "PYTHONPATH": str(ROOT)}
-    url = f"http://127.0.0.1:{port}"
-    with running(*start, "serve", ready=f"{url}/readyz", env=inherited | own | variables, cwd=folder) as process:
-        yield Replica(url, process, folder / "models")
-
-
-def read_sample(url: str, model: str = "digits", **options) -> str:
+def read_sample(url: str, model: str = "digits") -> str:
     """The label that a server gives to the example's picture of a seven."""
     picture = (EXAMPLE / "sample.png").read_bytes()
-    answer = httpx.post(f"{url}/models/{model}/invoke?top_k=1", content=picture, timeout=PATIENCE_SECONDS, **options)
+    answer = httpx.post(f"{url}/models/{model}/invoke?top_k=1", content=picture, timeout=PATIENCE_SECONDS)
     assert answer.is_success, answer.text
     return answer.json()["outputs"]["scores"][0][0]["label"]

@@ -20,9 +20,9 @@ class Server(httpx.Client):
     def __init__(self, process, folder, **options):
         self.process, self.store, self.cache = process, folder / "models", folder / "cache"
         self.log_file = folder / "log"
-        url = next(line["url"] for line in self.log() if line["message"] == "serving")
+        self.url = next(line["url"] for line in self.log() if line["message"] == "serving")
         limits = httpx.Limits(max_connections=None)
-        super().__init__(base_url=url, timeout=120, trust_env=False, limits=limits, **options)
+        super().__init__(base_url=self.url, timeout=120, trust_env=False, limits=limits, **options)
 
     def log(self):
         return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]
@@ -61,10 +61,16 @@ def serving(folder, files=None, *, client=None, **settings):
     for key, content in (files or {}).items():
         put_file(folder / "models" / (key if "." in key else f"{key}.tflite"), content)
     folder.mkdir(exist_ok=True)
-    settings = {"workers": 1, "cache_dir": folder / "cache", "poll_interval": 0.2, **settings}
+    settings = {
+        "models": folder / "models",
+        "workers": 1,
+        "cache_dir": folder / "cache",
+        "poll_interval": 0.2,
+        **settings,
+    }
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TFLSERVE_")}
     environment |= {f"TFLSERVE_{name.upper()}": str(value) for name, value in settings.items()}
-    command = (sys.executable, "-m", "service", "serve", "--port", 0, "--models", folder / "models", "--plugin", PLUGIN)
+    command = (sys.executable, "-m", "service", "serve", "--port", 0, "--plugin", PLUGIN)
     log = folder / "log"
     with (
         log.open("w") as output,
