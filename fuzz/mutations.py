@@ -18,6 +18,7 @@ from tests.support.models import serialize
 
 _TYPES = SCHEMA.enums["TensorType"][1]
 _COMMON_TYPES = [code for code, name in _TYPES.items() if name in TYPES or name == "float16"]
+_SIZE_OPTIONS = ("stride", "filter", "dilation", "size", "radius", "window", "dimensions")
 _COMPILED = [code for code, name in BUILTIN_NAMES.items() if name in RULES]
 
 
@@ -36,6 +37,8 @@ def mutated(content: bytes, random: Random) -> bytes:
         mutator.wiring: 1,
         mutator.operator: 2,
         mutator.follower: 2,
+        mutator.enlargement: 3,
+        mutator.constant_as_input: 1,
     }
     if not (mutator.nodes and mutator.tensors):
         return content
@@ -137,6 +140,34 @@ class _Mutator:
         if constants:
             tensor, data = self.random.choice(constants)
             self._store(tensor, changed_array(data, self.random))
+        return bool(constants)
+
+    def enlargement(self) -> bool:
+        """Options and small integer constants become large together, to reach the checks on time and memory."""
+        size, changed = self.random.choice((100, 1000, 20_000, 10**6, 2**27, 2**31 - 1)), False
+        for tensor in self.tensors:
+            data = self._data(tensor)
+            if (
+                data is not None
+                and data.dtype in (np.int32, np.int64)
+                and data.size <= 8
+                and self.random.random() < 0.6
+            ):
+                self._store(tensor, np.where([self.random.random() < 0.6 for _ in data], size, data).astype(data.dtype))
+                changed = True
+        for table in filter(None, (node.builtinOptions or node.builtinOptions2 for node in self.nodes)):
+            for _, name in _fields(table):
+                if any(word in name.lower() for word in _SIZE_OPTIONS) and self.random.random() < 0.5:
+                    old = getattr(table, name)
+                    setattr(table, name, np.full_like(old, size) if isinstance(old, np.ndarray) else size)
+                    changed = True
+        return changed
+
+    def constant_as_input(self) -> bool:
+        constants = [n for n, tensor in enumerate(self.graph.tensors or ()) if self._data(tensor) is not None]
+        if constants:
+            self.graph.inputs = [*_numbers(self.graph.inputs), self.random.choice(constants)]
+            self.model.signatureDefs = None
         return bool(constants)
 
     def shape(self) -> bool:

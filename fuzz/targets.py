@@ -65,11 +65,10 @@ def _annotated() -> tuple[bytes, bytes]:
 
 
 def _metadata(data: bytes) -> None:
-    """The same bytes as the metadata of a model, and as the zip at its end."""
+    """The bytes as the zip at the end of a model, if they start like one, or else as its metadata."""
     x = T((1, 10))
-    for metadata in ({}, {"TFLITE_METADATA": data}):
-        with suppress(runtime.InvalidModelError):
-            runtime.annotations(runtime.load(build(Graph([], [x], [x]), metadata=metadata) + data))
+    metadata = {} if data.startswith(b"P") else {"TFLITE_METADATA": data}
+    runtime.annotations(runtime.load(build(Graph([], [x], [x]), metadata=metadata) + data))
 
 
 def _flexbuffer_examples() -> list[bytes]:

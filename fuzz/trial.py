@@ -48,7 +48,7 @@ def try_model(content: bytes, examples: Sequence[np.ndarray], random: Random) ->
     if session.nbytes == len(content) or is_random:
         return "ran"
     for name, result in got.items():
-        _compare(result, wanted[name])
+        _compare(result, wanted[name], floats=not any(map(_is_extreme, [*inputs.values(), *_constants(model)])))
     return "compared"
 
 
@@ -74,13 +74,22 @@ def _run(session: runtime.Session, inputs: dict[str, np.ndarray], key: str) -> d
         return error
 
 
-def _compare(got: np.ndarray, wanted: np.ndarray) -> None:
+def _constants(model: runtime.Model) -> list[np.ndarray]:
+    return [tensor.data for graph in model.subgraphs for tensor in graph.tensors if tensor.data is not None]
+
+
+def _is_extreme(x: np.ndarray) -> bool:
+    """Whether a sum overflows, and whether a maximum keeps a NaN, depends on the order of operations."""
+    return x.dtype.kind == "f" and not (np.abs(x) < 1e30).all()
+
+
+def _compare(got: np.ndarray, wanted: np.ndarray, floats: bool) -> None:
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (
         f"{got.dtype}{got.shape} for {wanted.dtype}{wanted.shape}"
     )
     if got.dtype.kind in "biu":
         np.testing.assert_array_equal(got, wanted)
-    elif got.dtype == np.float32:
+    elif got.dtype == np.float32 and floats:
         finite = np.isfinite(wanted)  # Where an infinity turns into NaN depends on the order of operations.
         largest = float(np.abs(wanted[finite]).max(initial=0))
         np.testing.assert_allclose(got[finite], wanted[finite], rtol=0, atol=1e-4 + 1e-3 * largest)

@@ -46,6 +46,8 @@ def changed_array(array: np.ndarray, random: Random) -> np.ndarray:
 
 def changed_numbers(vector: np.ndarray, random: Random) -> np.ndarray:
     """A vector whose length may change too."""
+    if vector.size and vector.dtype.kind == "i" and vector.dtype.itemsize == 8 and random.random() < 0.1:
+        return np.where(vector > 1, random.choice(_LARGE), vector)
     if vector.size and random.random() < 0.75:
         return changed_array(vector, random)
     at = random.randint(0, vector.size)

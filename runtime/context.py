@@ -1,13 +1,12 @@
 """What travels with one run: its state, its deadline and its memory budget."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from operator import length_hint
 from typing import Any, SupportsInt, TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,8 +27,20 @@ class Limits:
 
 
 def held_bytes(array: Array) -> int:
-    """With the text of its strings."""
-    return array.nbytes + (sum(map(length_hint, array.ravel())) if array.dtype.hasobject else 0)
+    """With the text of its strings, or the items of the list or map that it holds."""
+    if not array.dtype.hasobject:
+        return array.nbytes
+    if array.size == 1 and not isinstance(item := array.item(), bytes):
+        return array.nbytes + int(getattr(item, "nbytes", 0))
+    return array.nbytes + sum(map(length_hint, array.ravel()))
+
+
+def _state_bytes(value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return held_bytes(value)
+    if isinstance(value, tuple | dict):
+        return sum(map(_state_bytes, value.values() if isinstance(value, dict) else value))
+    return sys.getsizeof(value)
 
 
 class Context:
@@ -42,7 +53,7 @@ class Context:
         #: What is left of the budget, as the executor counts it.
         self.free_bytes = math.inf if limits.bytes is None else limits.bytes
         self._runner = runner
-        self._kept_bytes = 0
+        self._stored_bytes = 0
 
     def call(self, subgraph: int | Function, inputs: Sequence[Array]) -> Sequence[Array]:
         self.check_deadline()
@@ -63,23 +74,17 @@ class Context:
             raise self.over_budget(f"a tensor of shape {list(shape)}")
         return shape
 
-    def keep(self, arrays: Iterable[Array | None]) -> None:
-        """Count, while they live, arrays that may stay in the state or a list, out of the executor's sight."""
-        if self.limits.bytes is None:
-            return
-        for array in arrays:
-            owner = array.base if array is not None and isinstance(array.base, np.ndarray) else array
-            if owner is not None and owner.flags.writeable and id(owner) not in self._kept:
-                self._kept[id(owner)] = owner
-                self._kept_bytes += held_bytes(owner)
-        if self._kept_bytes > self.limits.bytes:
-            self._kept_bytes = sum(map(held_bytes, self._kept.values()))
-            if self._kept_bytes > self.limits.bytes:
-                raise self.over_budget("what the model keeps in its variables and lists")
+    def count_stored(self, arrays: Iterable[Array | None]) -> None:
+        """Note what may have gone into the state, which has a budget of its own, as large as the run's.
 
-    @cached_property
-    def _kept(self) -> WeakValueDictionary[int, Array]:
-        return WeakValueDictionary()
+        Most of it replaces something, so the state is measured only when the notes add up to that budget.
+        """
+        if self.limits.bytes is not None:
+            self._stored_bytes += sum([held_bytes(array) for array in arrays if array is not None])
+            if self._stored_bytes > self.limits.bytes:
+                self._stored_bytes = _state_bytes(self.state)
+            if self._stored_bytes > self.limits.bytes:
+                raise self.over_budget(f"a state of {self._stored_bytes} bytes")
 
     def over_budget(self, what: str) -> MemoryBudgetError:
         return MemoryBudgetError(f"{what} does not fit in the run's memory budget of {self.limits.bytes} bytes")

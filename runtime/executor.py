@@ -42,7 +42,6 @@ class KernelStep:
         self._dtypes = [tensor.dtype for tensor in node.outputs]
         self._variables = [(n, tensor) for n, tensor in enumerate(node.inputs) if tensor and tensor.state_key]
         self._assigned = [(n, tensor.state_key) for n, tensor in enumerate(node.outputs) if tensor.state_key]
-        self._keeps_inputs = resolved.registration.stateful or any(t.type == "variant" for t in node.outputs)
 
     @property
     def stateful(self) -> bool:
@@ -75,11 +74,11 @@ class KernelStep:
             raise MemoryBudgetError(self.node.blame("its result does not fit in memory")) from None
         except KERNEL_FAULTS as fault:
             raise ExecutionError(self.node.blame(fault)) from fault
-        if self._keeps_inputs:
-            context.keep(arguments)
+        if resolved.registration.stateful:
+            context.count_stored(arguments)
         for position, key in self._assigned:
             context.state[key] = results[position]
-            context.keep([results[position]])
+            context.count_stored([results[position]])
         return results
 
     def __str__(self) -> str:
@@ -103,8 +102,8 @@ class Routine:
         for slot in {slot for _, writes in wiring for slot in writes} - set(self._outputs):
             dying[last_use[slot]].append(slot)
         self._schedule = [(step, *wires, dead) for step, wires, dead in zip(steps, wiring, dying, strict=True)]
-        has_text = any(tensor.type == "string" for step in steps for tensor in step.outputs)
-        self._size_of = held_bytes if has_text else attrgetter("nbytes")
+        has_objects = any(tensor.type in ("string", "variant") for step in steps for tensor in step.outputs)
+        self._size_of = held_bytes if has_objects else attrgetter("nbytes")
         self._initial: list[Any] = [tensor and tensor.data for tensor in slots]
         self._variables = [(n, tensor) for n, tensor in enumerate(outputs) if tensor.state_key]
 

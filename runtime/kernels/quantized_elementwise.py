@@ -22,7 +22,7 @@ _WORTH_A_TABLE = 2048
 
 
 def unary_kernel(node: Node, formula: Formula) -> Kernel:
-    evaluate, dtype = _on_stored_values(node, formula), node.input(0).dtype
+    evaluate, dtype = _on_stored_values(node, formula, "NONE"), node.input(0).dtype
     if dtype.itemsize > 2:
         return lambda x: evaluate(x)
     bits = np.dtype(f"u{dtype.itemsize}")
@@ -31,7 +31,8 @@ def unary_kernel(node: Node, formula: Formula) -> Kernel:
 
 
 def binary_kernel(node: Node, formula: Formula) -> Kernel:
-    evaluate, first, second = _on_stored_values(node, formula), node.input(0).dtype, node.input(1).dtype
+    evaluate = _on_stored_values(node, formula, node.options["fused_activation_function"])
+    first, second = node.input(0).dtype, node.input(1).dtype
     bytewise = first.itemsize == second.itemsize == 1
 
     @cache
@@ -47,10 +48,10 @@ def binary_kernel(node: Node, formula: Formula) -> Kernel:
     return kernel
 
 
-def _on_stored_values(node: Node, formula: Formula) -> Formula:
+def _on_stored_values(node: Node, formula: Formula, activation: str) -> Formula:
     zero_points = [node.input(position).zero_point for position in range(len(node.inputs))]
     output, output_zero_point = node.output, node.output.zero_point
-    low, high = quantized_range(node.options["fused_activation_function"], output)
+    low, high = quantized_range(activation, output)
 
     def evaluate(*stored: Array) -> Array:
         steps = formula(*[x.astype(np.int64) - zero for x, zero in zip(stored, zero_points, strict=True)])

@@ -97,3 +97,18 @@ def test_misuse_raises_the_same_kind_of_error(engine, misuse, error):
     interpreter.allocate_tensors()
     with pytest.raises(error):
         misuse(interpreter)
+
+
+def test_details_hold_a_size_above_int32():
+    interpreter = runtime.Interpreter(model_content=build(Op("NEG", [T((-1, -1))], [T((-1, -1))])))
+    interpreter.resize_tensor_input(0, [0, 2**31])
+    interpreter.allocate_tensors()
+    interpreter.invoke()
+    assert interpreter.get_output_details()[0]["shape"].tolist() == [0, 2**31]
+
+
+def test_inputs_too_large_for_memory_are_the_runtimes_own_error():
+    interpreter = runtime.Interpreter(model_content=build(Op("NEG", [T((-1, -1))], [T((-1, -1))])))
+    interpreter.resize_tensor_input(0, [2**40, 2**40])
+    with pytest.raises(runtime.MemoryBudgetError):
+        interpreter.allocate_tensors()

@@ -1,8 +1,9 @@
 import pytest
 
 import runtime
+from runtime.engine import Engine
 from runtime.plan import plan
-from tests.support.models import Op, T, build, const, options
+from tests.support.models import Graph, Op, T, build, const, options
 from tests.support.oracle import run
 
 
@@ -42,3 +43,9 @@ def test_a_constant_that_fails_does_so_in_the_run():
 def test_a_refusal_names_the_node_and_the_way_out():
     with pytest.raises(runtime.UnsupportedError, match=r"^node 1, Zap: .*--plugin"):
         planned(Op("NEG", [T()], [T()]), Op("Zap", [T()], [T()], b""))
+
+
+def test_subgraphs_share_one_budget_for_folding():
+    filling = Graph([Op("FILL", [const([3 << 20]), const(1.0)], [T()])])
+    engine = Engine(runtime.load(build(filling, filling)), None)
+    assert [len(engine.plan(index).steps) for index in range(2)] == [0, 1]

@@ -1,11 +1,11 @@
-import io
 import zipfile
 from pathlib import Path
 
 import pytest
 
 import runtime
-from runtime.format.metadata import MAX_LABEL_BYTES
+from runtime.format.metadata import MAX_LABEL_BYTES, MAX_LABELS
+from tests.support import storage
 from tests.support.models import Op, T, build
 
 EXAMPLE = Path(__file__).parents[3] / "service/example/digits.tflite"
@@ -13,10 +13,7 @@ NEGATE = Op("NEG", [T((1, 3))], [T((1, 3))])
 
 
 def with_labels(text, method=zipfile.ZIP_DEFLATED):
-    file = io.BytesIO(build(NEGATE))
-    with zipfile.ZipFile(file, "a", method) as archive:
-        archive.writestr("labels.txt", text)
-    return file.getvalue()
+    return storage.with_labels(build(NEGATE), text, method)
 
 
 def labels(content, beside=None):
@@ -41,11 +38,12 @@ def test_a_label_is_a_line_and_an_empty_line_keeps_its_index(text):
         (build(NEGATE), b"a\nb", "2 lines"),
         (build(NEGATE), "a\nb\nc".encode("utf-16"), "UTF-8"),
         (with_labels(bytes(MAX_LABEL_BYTES + 1)), None, "larger"),
+        (with_labels("a\n" * (MAX_LABELS + 1)), None, "more than 1048576 lines"),
         (with_labels("a", zipfile.ZIP_BZIP2), None, "neither stored nor deflated"),
         (with_labels("a\nb\nc", zipfile.ZIP_STORED).replace(b"a\nb\nc", b"a\nb\nd"), None, "damaged"),
         (build(NEGATE, metadata={"TFLITE_METADATA": b"\xff" * 8}), None, "damaged"),
     ],
-    ids=["count", "encoding", "bomb", "method", "checksum", "flatbuffer"],
+    ids=["count", "encoding", "bomb", "lines", "method", "checksum", "flatbuffer"],
 )
 def test_unusable_annotations_are_explained(content, beside, cause):
     with pytest.raises(runtime.InvalidModelError, match=cause):

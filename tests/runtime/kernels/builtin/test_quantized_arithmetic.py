@@ -97,3 +97,12 @@ def test_scalars(name):
 def test_division_by_zero_saturates():
     a, zeros = fed(np.int8([9, -9, 0]), scale=0.1), fed(np.int8([5, 5, 5]), scale=0.1, zero_point=5)
     check_reference("DIV", a, zeros, want=np.int8([127, -128, 0]))
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e-20, 1e-45])
+def test_a_tiny_output_scale_saturates(scale):
+    x, gives, want = fed(np.int8([[-100], [0], [100]]), scale=1.0), T((), "int8", scale), np.int8([[-128], [0], [127]])
+    for name in ("ADD", "MUL"):
+        check(name, x, const([[name == "MUL"]], "int8", scale=1.0), gives=gives, want=want)
+    image, strides = fed(x.value[None, None], scale=1.0), options("Conv2DOptions", stride_w=1, stride_h=1)
+    check("CONV_2D", image, const([[[[1]]]], "int8", scale=1.0), gives=gives, options=strides, want=want[None, None])

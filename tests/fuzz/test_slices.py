@@ -1,0 +1,30 @@
+"""A quick, seeded slice of each fuzzer."""
+
+from collections import Counter
+from random import Random
+
+import numpy as np
+import pytest
+
+from fuzz.models import try_mutant
+from fuzz.seeds import builtin_seeds, flex_seeds
+from fuzz.targets import TARGETS
+from fuzz.values import changed_numbers
+
+
+@pytest.mark.parametrize(("seeds", "count", "reached"), [(builtin_seeds, 100, "compared"), (flex_seeds, 150, "ran")])
+def test_mutated_models_fail_cleanly_or_agree_on_both_tiers(seeds, count, reached):
+    groups = [seeds()]
+    outcomes = Counter(try_mutant(groups, number) for number in range(count))
+    assert outcomes[reached] > count / 5
+    assert outcomes["invalid"] and outcomes["unsupported"] and outcomes["refused at run time"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_parser_takes_its_examples_and_refuses_damage_cleanly(name):
+    target, random = TARGETS[name], Random(0)
+    examples = target.examples()
+    assert all(map(target, examples))
+    damaged = (changed_numbers(np.frombuffer(random.choice(examples), np.uint8), random) for _ in range(200))
+    assert sum(target(data.tobytes()) for data in damaged) < 200

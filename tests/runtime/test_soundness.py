@@ -1,0 +1,100 @@
+import math
+
+import numpy as np
+import pytest
+
+import runtime
+from tests.support.flex import flex_op
+from tests.support.models import Graph, Op, T, build, const, options
+from tests.support.operators import assert_refused, check, fed
+from tests.support.oracle import assert_gives, run
+
+BYTES = np.int8([[1, 2]])
+
+
+@pytest.mark.parametrize("scale", [0.0, -1.0, math.inf, math.nan])
+def test_a_scale_is_positive_and_finite(scale):
+    assert_refused(f"has the scale {scale:g}", "DEQUANTIZE", fed(BYTES, scale=scale), gives=T())
+    assert_refused(f"has the scale {scale:g}", "QUANTIZE", np.float32([1]), gives=T((), "int8", scale))
+
+
+@pytest.mark.parametrize(("type", "zero_point"), [("int8", 128), ("uint8", -1), ("int16", 2**40)])
+def test_a_zero_point_fits_its_type(type, zero_point):
+    assert_refused(f"zero point {zero_point}", "RELU", fed(BYTES.astype(type), scale=1.0, zero_point=zero_point))
+
+
+def test_a_channel_of_weights_may_have_a_scale_of_zero():
+    weights = const([[1, 1], [0, 0]], "int8", scale=[1.0, 0.0])
+    check("FULLY_CONNECTED", fed(BYTES, scale=1.0), weights, None, want=np.int8([[3, 0]]))
+    weights.scale = [1.0, math.nan]
+    assert_refused("has the scale nan", "FULLY_CONNECTED", fed(BYTES, scale=1.0), weights, None)
+
+
+def test_odd_values_that_nothing_uses_do_no_harm():
+    check("NEG", fed(np.float32([1]), scale=math.nan, zero_point=999), want=np.float32([-1]))
+    check("RESHAPE", fed(BYTES, scale=0.0), const([2]), want=BYTES[0])
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        Op("ADD", [T(), None], [T()]),
+        Op("PAD", [T(), None], [T()]),
+        Op("FULLY_CONNECTED", [T(), None, None], [T()]),
+        Op("STABLEHLO_ADD", [T(), None], [T()]),
+        flex_op("Pow", [T(), None], [T()]),
+    ],
+    ids=lambda op: op.name,
+)
+def test_a_required_input_cannot_be_left_out(op):
+    report = runtime.report(runtime.load(build(Graph([op], signature="bad"), Graph([], [], [], signature="good"))))
+    assert "input 1 is missing" in report.ops[0].reason
+    assert {key: status.runnable for key, status in report.signatures.items()} == {"bad": False, "good": True}
+
+
+WINDOW = {"stride_w": 1, "stride_h": 1, "filter_width": 1, "filter_height": 1}
+IMAGE = np.zeros((1, 2, 2, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "table"),
+    [
+        ("CONV_2D", [IMAGE, const(IMAGE)], options("Conv2DOptions", stride_w=0, stride_h=1)),
+        ("MAX_POOL_2D", [IMAGE], options("Pool2DOptions", **WINDOW | {"filter_width": 0})),
+        ("AVERAGE_POOL_2D", [IMAGE], options("Pool2DOptions", **WINDOW | {"stride_h": -1})),
+        ("SPACE_TO_DEPTH", [IMAGE], options("SpaceToDepthOptions", block_size=0)),
+        ("DEPTH_TO_SPACE", [IMAGE], options("DepthToSpaceOptions", block_size=0)),
+    ],
+)
+def test_a_stride_filter_or_block_of_zero_is_a_verdict(name, operands, table):
+    assert_refused("", name, *operands, options=table)
+
+
+def test_a_split_into_nothing_is_a_verdict():
+    model = build(Graph([Op("SPLIT", [const(0), T((2,))], [], options("SplitOptions"))]))
+    assert not runtime.report(runtime.load(model)).runnable
+
+
+def test_an_activation_in_another_operators_options_is_ignored():
+    stray = options("AddOptions", fused_activation_function="RELU")
+    check("QUANTIZE", fed(-BYTES, scale=1.0), options=stray, want=-BYTES)
+
+
+def test_a_variable_with_a_scale_for_each_channel_starts_at_zero():
+    model = build(Graph([], [], [T((2,), "int8", [1.0, 2.0], variable=True)]))
+    assert_gives(model, [], [np.int8([0, 0])])
+
+
+def test_more_dimensions_than_numpy_can_broadcast_leave_the_node_uncompiled():
+    model = build(Op("ADD", [T(), T((2, 1))], [T()]))
+    for tier in ("reference", "compiled"):
+        assert run(model, [np.ones((1,) * 40, np.float32), np.ones((2, 1), np.float32)], tier)[0].sum() == 4
+
+
+def test_a_loop_whose_condition_is_not_a_bool_fails_cleanly():
+    x = T((1,))
+    loop = Op("WHILE", [x], [T((1,))], options("WhileOptions", cond_subgraph_index=1, body_subgraph_index=1))
+    model = build(Graph([loop]), Graph([Op("NEG", [x], [T((1,))])]))
+    for tier in ("reference", "compiled"):
+        with pytest.raises(runtime.ExecutionError, match="must be one bool"):
+            run(model, [np.float32([1])], tier)
