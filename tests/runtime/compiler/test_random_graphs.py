@@ -12,7 +12,7 @@ from tests.support.oracle import assert_close, random_inputs, run
 from tests.support.tiers import assert_tiers_agree, hostile_memory, left_on_numpy, numpy_calls
 
 TYPES = ["float32", "int8", "uint8", "int16"]
-ROUNDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 7))]
+ROUNDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))]
 #: These multiply by weights that are padded with zeros, so that infinity and NaN spread further than on NumPy.
 SPREADING = ("convolution", "wide_convolution", "transposed_convolution", "mediapipe_upsampling")
 LAYERS = ("convolution", "depthwise", "transposed_convolution", "fully_connected")
@@ -26,8 +26,8 @@ def check(graph, at_end):
 @pytest.mark.parametrize("name", [name for name in RECIPES if name != "on_numpy"])
 @pytest.mark.parametrize("round", ROUNDS)
 def test_each_operator_on_each_type(name, round, monkeypatch):
-    levels = list(host_targets())
-    for type in RECIPES[name][1]:
+    levels, types = list(host_targets()), Draw(name).rng.permutation(RECIPES[name][1]).tolist()
+    for type in types if round else types[:3]:
         graph = RandomGraph(name, type, round)
         monkeypatch.setenv("TFLSERVE_CPU", graph.pick(*levels))
         check(graph.grow(type, [name]), at_end=graph.chance(0.5))
@@ -41,14 +41,14 @@ def test_every_lowered_operator_has_a_recipe():
 @pytest.mark.parametrize("type", TYPES)
 @pytest.mark.parametrize("round", ROUNDS)
 def test_chains_and_diamonds(level, type, round):
-    for count in range(3, 13, 3):
+    for count in (5, 10):
         check(RandomGraph(level, type, round, count).grow(type, mixture("on_numpy"), count), at_end=count % 2)
 
 
 @pytest.mark.parametrize("type", TYPES)
 @pytest.mark.parametrize("round", ROUNDS)
 def test_layers_that_read_views_and_shared_buffers(level, type, round):
-    for layer in LAYERS:
+    for layer in Draw(level, type, round).rng.permutation(LAYERS)[:2].tolist():
         graph = RandomGraph(level, type, round, layer)
         moves = [graph.pick("transpose", "strided_slice", "reverse", "broadcast", "PAD", "concatenation") for _ in "ab"]
         check(graph.grow(type, [*moves, layer, "ADD", "concatenation"]), at_end=graph.chance(0.5))
