@@ -1,1 +1,1 @@
-"""Fuzzers for model files and request bodies. docs/security.md says how to run them."""
+"""Fuzzers for model files and request bodies. docs/model-validation.md says how to run them."""

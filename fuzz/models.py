@@ -21,7 +21,7 @@ import numpy as np
 
 import runtime
 from fuzz.mutations import mutated
-from fuzz.seeds import Seed, builtin_seeds, flex_seeds, folder_seeds
+from fuzz.seeds import Seed, builtin_seeds, flex_seeds, folder_seeds, network_seeds
 from fuzz.trial import Outcome, try_model
 
 #: In CPU time, so that a busy machine finds no hangs that are not there.
@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--findings", type=Path, default=Path("fuzz/findings"), help="where failing mutants are saved")
     arguments = parser.parse_args()
-    groups = [builtin_seeds(), flex_seeds(), *map(folder_seeds, arguments.folders)]
+    groups = [builtin_seeds(), network_seeds(), flex_seeds(), *map(folder_seeds, arguments.folders)]
     runtime.catalogue()  # Imports every kernel once, and not in each child.
     counts = fuzz(groups, range(arguments.first, arguments.first + arguments.count), arguments.findings)
     print(dict(counts.most_common()))

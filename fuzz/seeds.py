@@ -11,6 +11,7 @@ from flatbuffers import flexbuffers
 
 from tests.support import layers
 from tests.support.flex import recorded_model
+from tests.support.graphs import RandomGraph, mixture
 from tests.support.models import Graph, Op, T, build, const, options
 from tests.support.oracle import random_inputs
 from tests.support.storage import sparse_model
@@ -35,7 +36,6 @@ def builtin_seeds() -> list[Seed]:
         models |= {f"{op.name} {scheme}": build(op) for op in _layers(scheme)}
     for type in ("float32", "int8", "uint8", "int16"):
         models |= {f"{op.name} {type}": build(op) for op in _operators(type)}
-        models[f"network {type}"] = _network(type)
     blocked = Op("FULLY_CONNECTED", [T((2, 64)), const(np.arange(192).reshape(3, 64) % 7, "int4"), None], [T((2, 3))])
     models["blocks"] = layers.with_block_scales(blocked, np.full((3, 2), 0.5, np.float16))
     models["sparse"] = sparse_model()
@@ -43,6 +43,16 @@ def builtin_seeds() -> list[Seed]:
     models["custom"] = build(Op("MaxPoolingWithArgmax2D", [T((1, 4, 4, 1))], [T(), T()], bytes(pooling)))
     models["digits"] = (ROOT / "service/example/digits.tflite").read_bytes()
     return [Seed(name, content, random_inputs(content)) for name, content in models.items()]
+
+
+def network_seeds(count: int = 800) -> list[Seed]:
+    """The random graphs that the compiler is tested on. They hold every operator that it takes, to be fused."""
+    seeds = []
+    for number in range(count):
+        graph = RandomGraph(number)
+        graph.grow(graph.pick("float32", "int8", "uint8", "int16"), mixture(), graph.size(1, 4))
+        seeds.append(Seed(f"network {number}", bytes(graph.model().content), list(graph.inputs(0).values())))
+    return [seed for seed in seeds if len(seed.content) <= _LARGEST_FILE]
 
 
 def flex_seeds() -> list[Seed]:
@@ -101,21 +111,6 @@ def _operators(type: str) -> Iterator[Op]:
     yield Op("RESIZE_BILINEAR", [x, const([7, 9])], [same], options("ResizeBilinearOptions", align_corners=True))
     bounds = [const([0, 1, 5, 0]), const([1, 4, 0, 3]), const([1, 2, -2, 1])]
     yield Op("STRIDED_SLICE", [x, *bounds], [same], options("StridedSliceOptions"))
-
-
-def _network(type: str) -> bytes:
-    """Several nodes, so that the compiler fuses them."""
-    draw = layers.Draw(type)
-    x, summed = (draw.activation((1, 5, 5, 4), type) for _ in range(2))
-    padded, pooled, turned, joined = (T((), type, summed.scale, summed.zero_point) for _ in range(4))
-    return build(
-        Op("ADD", [x, x], [summed], options("AddOptions")),
-        Op("PAD", [summed, const([[0, 0], [1, 1], [1, 1], [0, 0]])], [padded]),
-        Op("MAX_POOL_2D", [padded], [pooled], options("Pool2DOptions", filter_width=3, filter_height=3, **_WINDOW)),
-        Op("TRANSPOSE", [pooled, const([0, 1, 3, 2])], [turned]),
-        Op("CONCATENATION", [turned, turned], [joined], options("ConcatenationOptions", axis=2)),
-        Op("MEAN", [joined, const([1])], [draw.activation((), type)], options("ReducerOptions")),
-    )
 
 
 def _control_flow() -> Iterator[tuple[str, bytes]]:

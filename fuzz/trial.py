@@ -15,6 +15,7 @@ Outcome = Literal["invalid", "unsupported", "too large", "refused at run time", 
 
 LIMITS = runtime.Limits(seconds=0.5, bytes=16 << 20)
 _UNREPEATABLE = ("random", "multinomial", "truncatednormal", "sample", "timestamp")
+_ROWS = 19
 _LARGEST_INPUT = 200_000
 
 
@@ -34,8 +35,7 @@ def try_model(content: bytes, examples: Sequence[np.ndarray], random: Random) ->
     given = dict(zip(declared, examples, strict=False))
     inputs = {name: _input(tensor, given.get(tensor), random) for name, tensor in signature.inputs.items()}
     if random.random() < 0.1 and all(x.shape[:1] == (1,) for x in inputs.values()):
-        rows = random.choice((2, 5, 19))
-        inputs = {name: np.concatenate([np.roll(x, row) for row in range(rows)]) for name, x in inputs.items()}
+        inputs = {name: np.concatenate([np.roll(x, row) for row in range(_ROWS)]) for name, x in inputs.items()}
 
     wanted = _run(runtime.Session(model, backend="reference"), inputs, signature.key)
     session = runtime.Session(model)
@@ -64,7 +64,13 @@ def _input(tensor: runtime.Tensor, example: np.ndarray | None, random: Random) -
 
 
 def _run(session: runtime.Session, inputs: dict[str, np.ndarray], key: str) -> dict[str, np.ndarray] | runtime.Error:
+    """A model with a state runs twice, and the state is saved in between."""
     try:
+        session.rows_independent(key)
+        if session.is_stateful(key) and all(x.shape[:1] != (_ROWS,) for x in inputs.values()):
+            state = session.new_state()
+            session.run(inputs, key, state=state, limits=LIMITS)
+            return session.run(inputs, key, state=runtime.State.from_bytes(state.to_bytes()), limits=LIMITS)
         return session.run(inputs, key, limits=LIMITS)
     except runtime.Error as error:
         if isinstance(error, runtime.UnsupportedError):

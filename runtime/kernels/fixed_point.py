@@ -13,7 +13,8 @@ _ONE = 1 << 31
 
 def quantize_multiplier(real: ArrayLike) -> tuple[Array, Array]:
     """Split a factor into a 31-bit fraction and a power of two: real = multiplier * 2 ** (shift - 31)."""
-    fraction, shift = np.frexp(np.asarray(real, np.float64))
+    # A product of scales can overflow. Any factor this large saturates its results.
+    fraction, shift = np.frexp(np.minimum(np.asarray(real, np.float64), 2.0**62))
     multiplier = (np.sign(fraction) * np.floor(np.abs(fraction) * 2**31 + 0.5)).astype(np.int64)
     carried, vanishes = multiplier == 2**31, shift < -31
     return np.where(vanishes, 0, multiplier >> carried), np.where(vanishes, 0, shift + carried).astype(np.int64)

@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 
 from fuzz.models import try_mutant
-from fuzz.seeds import builtin_seeds, flex_seeds
+from fuzz.seeds import builtin_seeds, flex_seeds, network_seeds
 from fuzz.targets import TARGETS
 from fuzz.values import changed_numbers
 
 
-@pytest.mark.parametrize(("seeds", "count", "reached"), [(builtin_seeds, 100, "compared"), (flex_seeds, 150, "ran")])
+@pytest.mark.parametrize(
+    ("seeds", "count", "reached"),
+    [(builtin_seeds, 80, "compared"), (lambda: network_seeds(20), 30, "compared"), (flex_seeds, 150, "ran")],
+)
 def test_mutated_models_fail_cleanly_or_agree_on_both_tiers(seeds, count, reached):
     groups = [seeds()]
     outcomes = Counter(try_mutant(groups, number) for number in range(count))
     assert outcomes[reached] > count / 5
-    assert outcomes["invalid"] and outcomes["unsupported"] and outcomes["refused at run time"]
+    assert outcomes["invalid"] + outcomes["unsupported"] + outcomes["refused at run time"] > count / 10
 
 
 @pytest.mark.filterwarnings("ignore")

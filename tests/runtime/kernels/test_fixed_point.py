@@ -49,3 +49,8 @@ def test_the_requantizer_rounds_as_rescale_does_across_its_pieces(activation):
     scaled = fixed_point.rescale(sums + bias, *fixed_point.quantize_multiplier(factors)) - 3
     want = scaled.clip(-3 if activation == "RELU" else -128, 127)
     np.testing.assert_array_equal(Requantizer(factors, "twice", output, activation)(sums, bias), want)
+
+
+def test_a_factor_that_overflowed_saturates():
+    scaled = fixed_point.rescale(np.int64([-1, 0, 1]), *fixed_point.quantize_multiplier(np.inf))
+    assert scaled.clip(-(2**15), 2**15).tolist() == [-(2**15), 0, 2**15]
