@@ -16,6 +16,7 @@ from service.inference.call import Array
 
 #: simdjson counts a list's items only up to here.
 _SATURATED = 0xFFFFFF
+_MOST_EMPTY_LISTS = 1_000_000
 _BUFFER_TYPES = {"i": np.int64, "u": np.uint64, "d": np.float64}
 
 
@@ -113,6 +114,8 @@ def _not_numbers(name: str, tensor: runtime.Tensor) -> ServiceError:
 
 
 def write_tensor(array: Array, all_base64: bool = False) -> orjson.Fragment:
+    if not array.size and math.prod(filter(None, array.shape)) > _MOST_EMPTY_LISTS:
+        raise invalid_input(f"an empty output of shape {list(array.shape)} is huge as JSON; ask for a binary format")
     if array.dtype.hasobject:
         texts = np.fromiter((_text(item, all_base64) for item in array.flat), object, array.size)
         return orjson.Fragment(orjson.dumps(texts.reshape(array.shape).tolist()))

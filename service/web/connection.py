@@ -1,6 +1,7 @@
 """uvicorn's HTTP connection, with bounds on clients that are slow, stalled or too many."""
 
 import asyncio
+import re
 import time
 from functools import partial
 from typing import ClassVar
@@ -14,6 +15,8 @@ from service.settings import Settings
 
 _HEAD = b"%bcontent-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\n%b\r\n"
 _MAX_HEADER_BYTES = 64 * 1024
+_MAX_PIPELINED = 256
+_UPGRADE = re.compile(rb"\r\n[Uu]pgrade:[^\r]*(?=\r)")
 #: Bytes a second that a client must send or take, on average over each TFLSERVE_CLIENT_TIMEOUT.
 _SLOWEST_RATE = 1024
 
@@ -30,6 +33,8 @@ class Connection(HttpToolsProtocol):
         self.app_state = {"is_gone": transport.is_closing}
         self._phase = "head"
         self._unsent = 0
+        #: Bytes since the last piece of a body. The parser keeps headers and trailers, however long.
+        self._framing = 0
         self._wait_anew(time.monotonic())
         if len(self.connections) > self.settings.max_connections:
             self._refuse(ServiceError(503, "overloaded", "too many connections (TFLSERVE_MAX_CONNECTIONS); try again"))
@@ -38,15 +43,24 @@ class Connection(HttpToolsProtocol):
         if self._phase == "idle":
             self._phase = "head"
             self._wait_anew(time.monotonic())
+        if self._phase == "head":
+            data = _without_upgrade(data)
         self._moved += len(data)
+        self._framing += len(data)
         super().data_received(data)
-        if self._phase == "head" and self._moved > _MAX_HEADER_BYTES:
+        if len(self.pipeline) > _MAX_PIPELINED:
+            self.transport.abort()
+        elif self._framing > _MAX_HEADER_BYTES:
             self._refuse(ServiceError(431, "too_large", f"the headers are longer than {_MAX_HEADER_BYTES} bytes"))
 
     def on_headers_complete(self) -> None:
-        self._phase = "body"
+        self._phase, self._framing = "body", 0
         super().on_headers_complete()
         self.scope["state"]["respond"] = partial(_respond, self.cycle)
+
+    def on_body(self, body: bytes) -> None:
+        self._framing = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._phase = "idle"
@@ -92,6 +106,12 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
 
 
+def _without_upgrade(data: bytes) -> bytes:
+    """Java's client and curl offer HTTP/2 beside a body. The parser would drop that body."""
+    offer = _UPGRADE.search(data, 0, data.find(b"\r\n\r\n") + 2)
+    return data[: offer.start()] + data[offer.end() :] if offer else data
+
+
 async def _respond(cycle: RequestResponseCycle, reply: Reply, request_id: bytes) -> None:
     """A whole response in one write. Through ASGI it takes two, which costs a small model a tenth of its rate."""
     if cycle.flow.write_paused:
@@ -99,6 +119,8 @@ async def _respond(cycle: RequestResponseCycle, reply: Reply, request_id: bytes)
     if cycle.disconnected or cycle.transport.is_closing():
         cycle.disconnected = True
         return
+    if cycle.waiting_for_100_continue:  # The body that the parser expects will never come.
+        cycle.keep_alive = False
     headers = [*cycle.default_headers, *reply.headers]
     if not cycle.keep_alive:
         headers.append((b"connection", b"close"))
@@ -111,3 +133,5 @@ async def _respond(cycle: RequestResponseCycle, reply: Reply, request_id: bytes)
     if not cycle.keep_alive:
         cycle.transport.close()
     cycle.on_response()
+    if cycle.flow.write_paused:  # The request's bytes stay counted until the client has taken them.
+        await cycle.flow.drain()

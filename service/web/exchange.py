@@ -44,10 +44,13 @@ class Exchange:
         self._received = 0
         self._limit, self._setting = int(settings.max_body_bytes), "TFLSERVE_MAX_BODY_BYTES"
 
-    def charge(self, size: int) -> None:
-        buffers = self._buffers
+    def _count(self, size: int) -> None:
         self._charged += size
-        buffers.used += size
+        self._buffers.used += size
+
+    def charge(self, size: int) -> None:
+        self._count(size)
+        buffers = self._buffers
         if buffers.used > buffers.limit and buffers.used > self._charged:  # A request on its own always fits.
             message = "the server holds as much request data as it may (TFLSERVE_MAX_BUFFERED_BYTES); try again shortly"
             raise ServiceError(503, "overloaded", message)
@@ -120,6 +123,7 @@ class Exchange:
 
     async def reply(self, reply: Reply) -> None:
         self.status = reply.status
+        self._count(len(reply.body))
         await self.scope["state"]["respond"](reply, self.id)
 
 

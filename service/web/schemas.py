@@ -11,11 +11,14 @@ Tensor = Annotated[Any, Field(description='A value or nested lists of them. A st
 
 
 class Operator(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A field that the runtime gains must not be dropped unseen.
+
     name: str
     status: Status = Field(description="How the operator runs here.")
     stored_as: Literal["builtin", "flex", "custom"]
     version: int
     allowlisted: bool | None = Field(description="For a Flex operator: whether TensorFlow's Flex delegate takes it.")
+    builtin_equivalent: str | None = Field(description="For a Flex operator: the builtin that does the same.")
     cause: str | None
     reason: str | None
     advice: str | None

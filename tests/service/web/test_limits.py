@@ -2,7 +2,7 @@ import gzip
 import io
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -112,6 +112,10 @@ def test_the_memory_budget_is_checked_before_anything_is_allocated(server):
     assert_refused(server.post("/invoke", json=many), 422, "memory_budget")
 
 
+def test_an_empty_tensor_cannot_make_a_huge_answer(server):
+    assert_refused(server.invoke("assorted", [2**31 - 1, 0], signature="fill"), 422, "invalid_input", "huge")
+
+
 def test_a_full_queue_refuses_only_its_own_model(server):
     with ThreadPoolExecutor() as pool:
         accepted = pool.map(lambda _: server.outputs("sleep", [1]), range(2))
@@ -164,10 +168,22 @@ def test_a_client_that_does_not_read_is_dropped(server):
         assert len(answer.read()) < 2000 * 2000 * len("1.0,")
 
 
-def test_header_size(server):
+@pytest.mark.parametrize("before", [b"", b"transfer-encoding: chunked\r\n\r\n0\r\n"], ids=["header", "trailer"])
+def test_header_size(server, before):
     with server.connect() as connection:
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nx: " + b"x" * 66_000)
+        connection.sendall(b"POST /invoke HTTP/1.1\r\n" + before)
+        server.get("/healthz")
+        connection.sendall(b"x: " + b"x" * 66_000)
         assert connection.recv(999).startswith(b"HTTP/1.1 431")
+
+
+@pytest.mark.parametrize(("sent", "answered"), [(20, 20), (1000, 0)])
+def test_pipelined_requests(server, sent, answered):
+    request, answers = b"GET /invoke HTTP/1.1\r\n", b""
+    with server.connect() as connection, suppress(ConnectionResetError):
+        connection.sendall((request + b"\r\n") * (sent - 1) + request + b"connection: close\r\n\r\n")
+        answers = connection.makefile("rb").read()
+    assert answers.count(b"HTTP/1.1 405") == answered
 
 
 def test_sequences_are_bounded_and_expire(server):

@@ -35,3 +35,9 @@ def test_a_request_id_is_echoed_and_logged(server):
     assert response.headers["x-request-id"] == "mine-1"
     (line,) = eventually(lambda: [line for line in server.log() if line.get("request_id") == "mine-1"])
     assert (line["path"], line["code"]) == ("/models/line\nbreak", "unknown_model")
+
+
+def test_an_offer_of_http_2_does_not_lose_the_body(server):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "http2-settings": "AAMAAABk", "upgrade": "h2c"}
+    response = server.post("/models/twice/invoke", json={"inputs": [1, 2, 3]}, headers=offer)
+    assert response.json()["outputs"] == {"y": [[2, 4, 6]]}
