@@ -32,6 +32,16 @@ class Entry:
     def rows_independent(self) -> bool:
         return not self.stateful and rows_independent(self._engine.plan(self._subgraph))
 
+    @cached_property
+    def _compiles_as_declared(self) -> bool:
+        specializer = self._engine.specializer(self._subgraph)
+        return specializer is not None and None in specializer.verdicts().values()
+
+    def _compiles(self) -> bool:
+        """Whether any step has been compiled, or will be: a first run must give the same bits as later ones."""
+        specializer = self._engine.specializer(self._subgraph)
+        return specializer is not None and (any(specializer.regions()) or self._compiles_as_declared)
+
     def run(self, inputs: Mapping[str, Array], state: dict[str, Any] | None, limits: Limits) -> dict[str, Array]:
         """Updates `state` if the run succeeds."""
         rows = count_rows(self.signature, inputs)
@@ -69,8 +79,7 @@ class Entry:
             by_tensor = dict(zip(self._inputs, arguments, strict=True))
             if (stacks := region.run_rows([by_tensor[tensor] for tensor in region.inputs], context)) is not None:
                 return [_joined(stack) for stack in self._in_order(region, stacks)]
-        specializer = self._engine.specializer(self._subgraph)
-        if not must_split and (count > _SEPARATE_ROWS or not specializer or not any(specializer.regions())):
+        if not must_split and (count > _SEPARATE_ROWS or not self._compiles()):
             return self._engine.run(self._subgraph, arguments, context)
         initial, results = context.state, []
         for row in range(count):
