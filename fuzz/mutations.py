@@ -38,6 +38,7 @@ def mutated(content: bytes, random: Random) -> bytes:
         mutator.operator: 2,
         mutator.follower: 2,
         mutator.enlargement: 3,
+        mutator.stretch: 4,
         mutator.constant_as_input: 1,
     }
     if not (mutator.nodes and mutator.tensors):
@@ -184,6 +185,20 @@ class _Mutator:
             if old in _numbers(tensor.shape):
                 self._reshape(tensor, [new if size == old else size for size in _numbers(tensor.shape)])
         return True
+
+    def stretch(self) -> bool:
+        """Tensors become long and thin, or long and empty: small themselves, but with huge products and sums."""
+        sizes = sorted({size for tensor in self.tensors for size in _numbers(tensor.shape)})
+        long, thin = self.random.choice(((30_000, 1), (30_000, 1), (2**29, 0), (2**23, 0)))
+        new = {size: self.random.choice((long, thin, 1, size)) for size in sizes}
+        for tensor in self.tensors:
+            if (
+                self._data(tensor) is None
+                or len(_numbers(tensor.shape)) > 1
+                or tensor.type == schema.TensorType.FLOAT32
+            ):
+                self._reshape(tensor, [new[size] for size in _numbers(tensor.shape)])
+        return bool(sizes)
 
     def _reshape(self, tensor: Any, shape: list[int]) -> None:
         tensor.shape, tensor.shapeSignature = shape, None

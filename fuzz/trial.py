@@ -1,5 +1,6 @@
 """Takes one model through load, report, compile and run, and raises whatever should not have happened."""
 
+import math
 from collections.abc import Sequence
 from random import Random
 from typing import Literal
@@ -58,8 +59,10 @@ def _input(tensor: runtime.Tensor, example: np.ndarray | None, random: Random) -
     is_dynamic = not tensor.has_rank or -1 in tensor.shape_signature
     keeps_shape = is_dynamic and (not tensor.has_rank or example.ndim == len(tensor.shape))
     value = np.resize(example, example.shape if keeps_shape else tensor.shape).astype(tensor.dtype)
-    if not tensor.has_rank and random.random() < 0.1:
-        value = np.resize(value, [random.randint(0, 4) for _ in range(random.randint(0, 4))]).astype(tensor.dtype)
+    if not tensor.has_rank and random.random() < 0.25:
+        shape = [random.choice((0, 0, 1, 1, 2, 3, 30_000, 2**29)) for _ in range(random.choice((value.ndim, 1, 2)))]
+        if math.prod(shape) <= _LARGEST_INPUT and math.prod(filter(None, shape)) < 2**50:
+            value = np.resize(value, shape).astype(tensor.dtype)
     return changed_array(value, random) if random.random() < 0.25 else value
 
 

@@ -16,8 +16,8 @@ from runtime.resolver import resolve
 
 #: Folding may widen the file's constants (int2 to float32, or sparse to dense) by this much, and no more.
 _FOLDING_GROWTH, _FOLDING_SLACK = 32, 16 << 20
-#: With a second more for each megabyte of the file. A kernel that loops for longer is left to the run and its deadline.
-_FOLDING_SECONDS = 1
+#: With a second more for each megabyte of the file. What would take longer is left to the run and its deadline.
+_FOLDING_SECONDS = 10
 _LEAST_SHARE = 2 << 20
 
 
@@ -71,6 +71,7 @@ def _context(model: Model, budget: int) -> Context:
 def folded(step: KernelStep, arguments: Sequence[Array | None], context: Context) -> Sequence[Array] | None:
     """A step's results, which count against the context's budget from now on. None leaves the step to the run."""
     try:
+        context.check_deadline()
         with np.errstate(all="ignore"):
             results = step(arguments, context) if context.free_bytes > 0 else None
     except Error:
