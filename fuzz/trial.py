@@ -88,7 +88,7 @@ def _constants(model: runtime.Model) -> list[np.ndarray]:
 
 
 def _is_extreme(x: np.ndarray) -> bool:
-    """Whether a sum overflows, and whether a maximum keeps a NaN, depends on the order of operations."""
+    """Whether a sum overflows, and how far a NaN spreads, depends on the order of operations."""
     return x.dtype.kind == "f" and not (np.abs(x) < 1e30).all()
 
 

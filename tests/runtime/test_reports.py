@@ -1,9 +1,10 @@
 import json
+import tracemalloc
 
 import pytest
 
 import runtime
-from tests.support.models import Graph, Op, T, build, options
+from tests.support.models import Graph, Op, T, build, const, options
 
 
 def report(*parts):
@@ -53,3 +54,26 @@ def test_every_builtin_that_means_something_runs():
 
 def test_every_refusal_in_the_catalogue_gives_advice():
     assert all(e.cause and e.reason and e.advice for e in runtime.catalogue() if e.status == "unsupported")
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "outputs", "table"),
+    [
+        (
+            "AVERAGE_POOL_2D",
+            [],
+            [T()],
+            options("Pool2DOptions", stride_w=1, stride_h=1, filter_width=1, filter_height=3),
+        ),
+        ("RESIZE_NEAREST_NEIGHBOR", [const([1, 1])], [T()], None),
+        ("ARG_MAX", [const(2)], [T((), "int32")], options("ArgMaxOptions", output_type="int32")),
+    ],
+)
+def test_a_report_takes_no_memory_in_proportion_to_declared_shapes(name, operands, outputs, table):
+    model = runtime.load(build(Op(name, [T((1, 1, 2**26, 1)), *operands], outputs, table)))
+    tracemalloc.start()
+    try:
+        assert runtime.report(model).runnable
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()

@@ -24,6 +24,7 @@ R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
 #: The types that compiled code can hold.
 TYPES = frozenset({"float32", "int8", "uint8", "int16", "int32", "int64", "bool"})
+_MAX_TABLE = 1 << 22
 
 
 def lowers(*codes: str) -> Callable[[R], R]:
@@ -39,6 +40,12 @@ def lowers(*codes: str) -> Callable[[R], R]:
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise NotCompiledError(reason)
+
+
+def table_size(size: int) -> int:
+    """Check the size of a table that grows with a tensor. Compiling happens outside any run's memory budget."""
+    require(size <= _MAX_TABLE, "a table of its positions would be too large")
+    return size
 
 
 def bias_of(tensor: Tensor) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from runtime.compiler.ir.builder import gather
 from runtime.compiler.ir.expressions import F32, I8, I32, I64, Expr
 from runtime.compiler.ir.views import View, constant
-from runtime.compiler.lowering.graph import Graph, lowers, require
+from runtime.compiler.lowering.graph import Graph, lowers, require, table_size
 from runtime.compiler.lowering.layout import require_mostly_read
 from runtime.graph import Array, Node, Tensor
 from runtime.kernels.operands import axis_of, single
@@ -54,7 +54,7 @@ def gather_nd(g: Graph, node: Node) -> Expr:
 
 
 def _ramp(size: int, axis: int, rank: int) -> View:
-    return constant(np.arange(size, dtype=I32).reshape(-1, *[1] * (rank - axis - 1)))
+    return constant(np.arange(table_size(size), dtype=I32).reshape(-1, *[1] * (rank - axis - 1)))
 
 
 @lowers("ONE_HOT")
@@ -94,7 +94,7 @@ def top_k(g: Graph, node: Node) -> list[Expr]:
     require(0 < count <= min(size, _MAX_RANKED), f"k is zero, or above {_MAX_RANKED}")
     require(node.outputs[1].dtype.itemsize > 1, "its indices are bytes")
     # A key's low half counts down with the position, so that the first of equal values ranks highest.
-    keys = (_ordered(g, node.input(0), 2**31 - 1).astype(I64) << 32) | np.arange(size, 0, -1)
+    keys = (_ordered(g, node.input(0), 2**31 - 1).astype(I64) << 32) | np.arange(table_size(size), 0, -1)
     positions = g.store(g.checked(size - g.largest(g.store(keys), count).astype(I32), size))
     x = x if x.strides[last] == 1 else g.copy(x)
     return [gather(x.slice(last, 0, 1), positions, size), positions.astype(node.outputs[1].dtype)]

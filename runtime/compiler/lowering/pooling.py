@@ -7,7 +7,7 @@ import numpy as np
 from runtime.compiler.ir import functions
 from runtime.compiler.ir.expressions import F32, I32, Expr
 from runtime.compiler.lowering.contraction import patches
-from runtime.compiler.lowering.graph import Graph, activated, bias_of, clamped, lowers, require
+from runtime.compiler.lowering.graph import Graph, activated, bias_of, clamped, lowers, require, table_size
 from runtime.graph import Array, Node, Shape, Tensor
 from runtime.kernels.activation import quantized_range
 from runtime.kernels.windows import Window, place_window
@@ -50,6 +50,7 @@ def average_pool(g: Graph, node: Node) -> Expr:
 
 def _counts(window: Window, image: Shape) -> Array:
     """How many of the image's own pixels lie under the window at each position."""
+    table_size(math.prod(window.output))
     along = []
     for axis, length in enumerate(image):
         starts = np.arange(window.output[axis]) * window.strides[axis] - window.padding[axis][0]

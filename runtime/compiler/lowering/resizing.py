@@ -6,7 +6,7 @@ import numpy as np
 
 from runtime.compiler.ir.expressions import F32, I32, I64, U8, Expr
 from runtime.compiler.ir.views import View, constant
-from runtime.compiler.lowering.graph import Graph, bias_of, held_type, lowers, require
+from runtime.compiler.lowering.graph import Graph, bias_of, held_type, lowers, require, table_size
 from runtime.compiler.lowering.indexing import take
 from runtime.graph import Array, Node
 from runtime.kernels import resize
@@ -27,7 +27,7 @@ def _geometry(g: Graph, node: Node) -> tuple[tuple[int, int], bool, bool]:
 def nearest(g: Graph, node: Node) -> View:
     x, (size, *options) = g.stored(node.input(0)), _geometry(g, node)
     for axis in (2, 1):
-        ramp = np.arange(x.shape[axis]).reshape(1, -1, 1, 1)
+        ramp = np.arange(table_size(x.shape[axis])).reshape(1, -1, 1, 1)
         x = g.store(_pick(g, x, resize.resize_nearest(ramp, (size[axis - 1], 1), *options).ravel(), axis))
     return x
 
