@@ -98,3 +98,10 @@ def test_a_loop_whose_condition_is_not_a_bool_fails_cleanly():
     for tier in ("reference", "compiled"):
         with pytest.raises(runtime.ExecutionError, match="must be one bool"):
             run(model, [np.float32([1])], tier)
+
+
+def test_a_loop_gives_its_declared_types():
+    x = T((1,))
+    loop = Op("WHILE", [x], [T((1,), "int32")], options("WhileOptions", cond_subgraph_index=1, body_subgraph_index=2))
+    condition, body = Op("LESS", [x, const(3.0)], [T((1,), "bool")]), Op("ADD", [x, const(1.0)], [T((1,))])
+    assert_gives(build(Graph([loop]), Graph([condition]), Graph([body])), [np.float32([0])], [np.int32([3])])
