@@ -133,7 +133,7 @@ def _lines(content: bytes) -> tuple[str, ...]:
         raise InvalidModelError(f"the labels file is not UTF-8 (byte {error.start}); save it as UTF-8") from None
     if (text := text.rstrip()).count("\n") >= MAX_LABELS:
         raise InvalidModelError(f"the labels file has more than {MAX_LABELS} lines")
-    return tuple(line.strip() for line in text.split("\n"))
+    return tuple(line.strip() for line in io.StringIO(text))
 
 
 def _outputs(model: Model) -> Iterator[Tensor]:

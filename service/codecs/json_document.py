@@ -15,6 +15,9 @@ T = TypeVar("T")
 
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _NON_FINITE = (b"-Infinity", b"Infinity", b"NaN")
+#: Its buffers stay warm. While any part of its last document lives it refuses, and a new parser takes over.
+_PARSER = simdjson.Parser()
+_REUSED_BYTES = 4 * 2**20
 _MOST_KEYS = 4096
 _DIAGNOSED_BYTES = 2**20
 _KINDS: dict[type, str] = {
@@ -34,9 +37,9 @@ class Document:
         self._body = body
         self._all_regular: bool | None = None
         try:
-            self.root: Any = simdjson.Parser().parse(body)
+            self.root: Any = (_PARSER if len(body) <= _REUSED_BYTES else simdjson.Parser()).parse(body)
         except (ValueError, RuntimeError):
-            self.root = self._parse_non_finite(body)
+            self.root = self._parse_again(body)
 
     def all_regular(self) -> bool:
         """Whether no list of numbers anywhere in the body is ragged. One pass answers for all its tensors."""
@@ -44,7 +47,7 @@ class Document:
             self._all_regular = skeleton.all_regular(self._body)
         return self._all_regular
 
-    def _parse_non_finite(self, body: bytes) -> Any:
+    def _parse_again(self, body: bytes) -> Any:
         """simdjson refuses NaN and Infinity. Huge numbers, drawn afresh so that no real one is equal, stand in."""
         if b"NaN" in body or b"Infinity" in body:
             pieces = _STRING.split(body)

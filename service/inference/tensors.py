@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def require_outputs(signature: runtime.Signature, names: Iterable[str]) -> None:
 def checked(signature: runtime.Signature, name: str, array: Array, real_values: bool = False) -> Array:
     """An input in its tensor's type and a shape that the signature takes."""
     tensor = signature.inputs[name]
-    shape = _fitting_shape(array.shape, tensor)
+    shape = _fitting_shape(array.shape, tensor.shape_signature) if tensor.has_rank else array.shape
     if shape is None:
         wanted = list(tensor.shape_signature)
         raise invalid_input(f'input "{name}" has shape {list(array.shape)}; signature "{signature.key}" takes {wanted}')
@@ -83,10 +84,8 @@ def selected(signature: runtime.Signature, result: Tensors, names: Sequence[str]
     return {name: real(x, signature.outputs[name]) for name, x in result.items()} if real_values else result
 
 
-def _fitting_shape(shape: tuple[int, ...], tensor: runtime.Tensor) -> tuple[int, ...] | None:
-    wanted = tensor.shape_signature
-    if shape == wanted or not tensor.has_rank:
-        return shape
+@lru_cache(maxsize=256)
+def _fitting_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...] | None:
     has_rows = wanted[:1] in ((1,), (-1,))
     if len(shape) == len(wanted) and _matches(shape[has_rows:], wanted[has_rows:]):
         return shape
@@ -97,7 +96,7 @@ def _fitting_shape(shape: tuple[int, ...], tensor: runtime.Tensor) -> tuple[int,
 
 
 def _matches(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    return shape == wanted or all(want in (-1, size) for size, want in zip(shape, wanted, strict=True))
+    return all(want in (-1, size) for size, want in zip(shape, wanted, strict=True))
 
 
 def _converted(name: str, array: Array, tensor: runtime.Tensor) -> Array:

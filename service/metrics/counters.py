@@ -100,12 +100,15 @@ class Counters:
                 )
         return {key: _combine(np.stack(cells)) for key, cells in sorted(files.items()) if cells}
 
-    def remove_all_but(self, versions: set[tuple[str, int]]) -> None:
-        """Deleted versions leave the metrics, which bounds the label sets by what is in the store."""
-        for (name, version), totals in self.totals().items():
-            if (name, version) not in versions and not totals[ACTIVE]:
-                for path in self._folder.glob(f"{name}@{version}@*"):
-                    path.unlink(missing_ok=True)
+    def remove_all_but(self, versions: set[tuple[str, int]]) -> bool:
+        """Remove the files of deleted versions, unless one of them still has requests. Says whether it did."""
+        deleted = {key: totals for key, totals in self.totals().items() if key not in versions}
+        if any(totals[ACTIVE] for totals in deleted.values()):
+            return False
+        for name, version in deleted:
+            for path in self._folder.glob(f"{name}@{version}@*"):
+                path.unlink(missing_ok=True)
+        return True
 
 
 def no_counts() -> Totals:

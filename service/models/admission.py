@@ -76,7 +76,7 @@ class Admission:
     async def inspect(self, file: Path) -> dict[str, Any]:
         return await self._trial(file, None)
 
-    async def sweep(self, in_use: Callable[[], set[str]]) -> None:
+    async def sweep(self, in_use: Callable[[], set[str | None]]) -> None:
         """Remove the snapshots that no version refers to."""
         for digest in set(os.listdir(self._workspace.snapshots)) - in_use():
             async with self._locks.hold(f"snapshot/{digest}"):

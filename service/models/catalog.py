@@ -70,10 +70,16 @@ class Catalog:
         self._index.mark_ready()
         for version in self._index.everything():
             await self._admit(version.name, version.number)
-        if self._swept != (generation := self._index.generation):
+        if self._swept != self._index.generation:
+            await self._sweep()
+
+    async def _sweep(self) -> None:
+        """Not while a deleted version drains: a worker may have yet to load its snapshot."""
+        generation, versions = self._index.generation, self._index.everything()
+        if self._counters.remove_all_but({(version.name, version.number) for version in versions}):
+            before = {version.digest for version in versions}
+            await self._admission.sweep(lambda: before | {version.digest for version in self._index.everything()})
             self._swept = generation
-            await self._admission.sweep(lambda: {v.digest for v in self._index.everything() if v.digest})
-            self._counters.remove_all_but({(v.name, v.number) for v in self._index.everything()})
 
     async def refresh_if_starting(self) -> None:
         """A listing must not be short just because the first scan has not got far."""

@@ -23,8 +23,6 @@ from service.settings import Settings
 from service.web.app import create_app
 from service.web.connection import Connection
 
-#: Longer than the 60 s for which load balancers keep an idle connection, so that they close it first.
-_KEEP_ALIVE = 75
 _TICK = 0.25
 
 
@@ -62,7 +60,6 @@ async def _serve(services: Services, listener: socket.socket) -> None:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE,
         timeout_graceful_shutdown=shutdown_seconds(settings),
         ssl_certfile=settings.ssl_certfile,
         ssl_keyfile=settings.ssl_keyfile,

@@ -16,6 +16,8 @@ from service.settings import Settings
 _HEAD = b"%bcontent-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\n%b\r\n"
 _MAX_HEADER_BYTES = 64 * 1024
 _MAX_PIPELINED = 256
+#: Longer than the 60 s for which load balancers keep an idle connection, so that they close it first.
+_KEEP_ALIVE = 75
 _UPGRADE = re.compile(rb"\r\n[Uu]pgrade:[^\r]*(?=\r)")
 #: Bytes a second that a client must send or take, on average over each TFLSERVE_CLIENT_TIMEOUT.
 _SLOWEST_RATE = 1024
@@ -69,6 +71,13 @@ class Connection(HttpToolsProtocol):
     def send_400_response(self, msg: str) -> None:
         self._refuse(bad_request("this is not a valid HTTP request"))
 
+    def on_response_complete(self) -> None:
+        """Without uvicorn's timer for an idle connection, which `drop_if_stalled` makes needless."""
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def drop_if_stalled(self, now: float) -> None:
         """Called a few times a second, which is cheaper than timers for each request."""
         unsent = self.transport.get_write_buffer_size()
@@ -77,21 +86,22 @@ class Connection(HttpToolsProtocol):
         timeout = self.settings.client_timeout
         if not (unsent or self._waits_for_client()):
             self._wait_anew(now)
+        elif self._phase == "idle" and not unsent:
+            if now - self._since > _KEEP_ALIVE:
+                self.transport.close()
         elif now - self._since > timeout:
             if self._phase != "head" and self._moved >= _SLOWEST_RATE * timeout:
                 self._wait_anew(now)
-            elif unsent or self._phase == "idle" or (self._phase == "body" and self.cycle.response_started):
+            elif unsent or (self._phase == "body" and self.cycle.response_started):
                 self.transport.abort()
             else:
                 message = f"the request stalled for {timeout:g} s (TFLSERVE_CLIENT_TIMEOUT); send it faster"
                 self._refuse(ServiceError(408, "client_timeout", message))
 
     def _waits_for_client(self) -> bool:
-        if self._phase == "idle":  # uvicorn's own timer is not set if the answer came before the body's end.
-            return self.cycle.response_complete and self.timeout_keep_alive_task is None
-        if self._phase == "head":
-            return self.cycle is None or self.cycle.response_complete
-        return not self.flow.read_paused
+        if self._phase == "body":
+            return not self.flow.read_paused
+        return self.cycle is None or self.cycle.response_complete
 
     def _wait_anew(self, now: float) -> None:
         self._since, self._moved = now, 0

@@ -36,6 +36,7 @@ def test_a_label_is_a_line_and_an_empty_line_keeps_its_index(text):
     ("content", "beside", "cause"),
     [
         (build(NEGATE), b"a\nb", "2 lines"),
+        (build(NEGATE), b"", "0 lines"),
         (build(NEGATE), "a\nb\nc".encode("utf-16"), "UTF-8"),
         (with_labels(bytes(MAX_LABEL_BYTES + 1)), None, "larger"),
         (with_labels("a\n" * (MAX_LABELS + 1)), None, "more than 1048576 lines"),
@@ -43,7 +44,7 @@ def test_a_label_is_a_line_and_an_empty_line_keeps_its_index(text):
         (with_labels("a\nb\nc", zipfile.ZIP_STORED).replace(b"a\nb\nc", b"a\nb\nd"), None, "damaged"),
         (build(NEGATE, metadata={"TFLITE_METADATA": b"\xff" * 8}), None, "damaged"),
     ],
-    ids=["count", "encoding", "bomb", "lines", "method", "checksum", "flatbuffer"],
+    ids=["count", "empty", "encoding", "bomb", "lines", "method", "checksum", "flatbuffer"],
 )
 def test_unusable_annotations_are_explained(content, beside, cause):
     with pytest.raises(runtime.InvalidModelError, match=cause):
