@@ -19,7 +19,8 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.slow), 2])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_64_clients_get_their_own_answers_while_versions_are_swapped(tmp_path, workers):
     models = {(name, n): make(n) for name, (make, _) in FAMILIES.items() for n in (1, 2)}
     swapped = threading.Event()

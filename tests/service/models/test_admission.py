@@ -21,6 +21,7 @@ def test_a_trial_has_a_cap_on_time(tmp_path):
         assert_refused(response, 422, "admission_failed", "TFLSERVE_ADMISSION_TIMEOUT")
 
 
+@pytest.mark.slow
 def test_damaged_models_do_not_stop_start_up(tmp_path):
     files = {
         "good/1/model.tflite": served.scale(2),
