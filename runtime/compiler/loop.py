@@ -97,7 +97,7 @@ class Loop:
         exported = [t for t in dict.fromkeys(read) if not t.is_constant and t not in made and t not in others]
         require(all(tensor.type in TYPES for tensor in exported), "NumPy reads what the frame cannot hold")
         outputs = [body.outputs[n] for n in self._others]
-        effects = Routine(part.refused, others + exported, outputs) if part.refused or outputs != others else None
+        effects = Routine(list(part.refused), others + exported, outputs) if part.refused or outputs != others else None
 
         for n, value in following.items():
             graph.values[condition.inputs[n]] = value

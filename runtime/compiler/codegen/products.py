@@ -95,8 +95,8 @@ class Product:
             ahead, share = self._next_panel(tile, total_rounds(loops), self.unrolled * len(columns) * lanes * 4)
             totals += ahead
             with tile.accumulating(loops, totals) as cursor:
-                for line in range(0, share, 64):
-                    code.prefetch(code.offset(totals[-1], line))
+                for start in range(0, share, 64):
+                    code.prefetch(code.offset(totals[-1], start))
                 if ahead:
                     totals[-1] = code.offset(totals[-1], share)
                 for step in range(self.unrolled):

@@ -25,7 +25,8 @@ def blockwise_sums(g: Graph, rows: View, tensor: Tensor) -> Expr:
         return contract(g, patches(g, centred, POINT, 0.0), real[:, None, None]) * step
     scales = np.broadcast_to(tensor.quantization.scale, (len(weights), weights.shape[1] // block))
     sums = _nibble_sums(g, quantized, weights, scales, block)
-    return ((g.target.byte_dot_offset - zero).astype(F32) * real.sum(1, np.float64) + sums) * step
+    totals: Array = real.sum(1, np.float64)
+    return ((g.target.byte_dot_offset - zero).astype(F32) * totals + sums) * step
 
 
 def _nibble_sums(g: Graph, x: View, weights: Array, scales: Array, block: int) -> View:

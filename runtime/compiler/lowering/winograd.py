@@ -23,7 +23,7 @@ _WEIGHT_COST, _TRANSFORM_COST = 6, 22
 
 def best_tile(x: View, weights: Array, window: Window) -> int | None:
     """The size of tile that should be fastest; None if the plain convolution should be."""
-    outputs, channels = len(weights), weights.shape[3]
+    outputs, channels = len(weights), int(weights.shape[3])
     plain = (window.size, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
     if not plain or x.rank != 4 or channels != x.shape[3] or min(outputs, channels) < 16 or 0 in window.output:
         return None
