@@ -82,7 +82,8 @@ class Loop:
         body, condition = self._body, self._condition
         stateless = not any(step.stateful for step in body.steps + condition.steps)
         require(stateless and not body.callees and not condition.callees, "it holds state or calls subgraphs")
-        require(not any(tensor.state_key for tensor in body.inputs + body.outputs), "it carries a variable")
+        ports = body.inputs + body.outputs + condition.inputs + condition.outputs
+        require(not any(tensor.state_key for tensor in ports), "it carries a variable")
         require([t.type for t in self.outputs] == [t.type for t in body.inputs], "its results change their types")
         graph = Graph(self._options.target, {}, {}, folding_context(self._model))
         for n, shape in zip(self._numeric, shapes, strict=True):

@@ -113,7 +113,7 @@ class Specializer:
         return Routine(steps + later, self.inputs, self.outputs)
 
     def _with_loop(self, step: KernelStep) -> Step:
-        if step.node.code != "WHILE":
+        if step.node.code != "WHILE" or step.stateful:  # Only its kernel's step reads and writes variable tensors.
             return step
         return Loop(step, self._compilation.model, self._compilation.plans, self._compilation.options)
 

@@ -105,3 +105,10 @@ def test_a_loop_gives_its_declared_types():
     loop = Op("WHILE", [x], [T((1,), "int32")], options("WhileOptions", cond_subgraph_index=1, body_subgraph_index=2))
     condition, body = Op("LESS", [x, const(3.0)], [T((1,), "bool")]), Op("ADD", [x, const(1.0)], [T((1,))])
     assert_gives(build(Graph([loop]), Graph([condition]), Graph([body])), [np.float32([0])], [np.int32([3])])
+
+
+def test_a_loop_may_read_and_write_variable_tensors():
+    x, start, end = T((1,)), T((1,), variable=True), T((1,), variable=True)
+    loop = Op("WHILE", [start], [end], options("WhileOptions", cond_subgraph_index=1, body_subgraph_index=2))
+    condition, body = Op("LESS", [x, const(3.0)], [T((1,), "bool")]), Op("ADD", [x, const(1.0)], [T((1,))])
+    assert_gives(build(Graph([loop]), Graph([condition]), Graph([body])), [], [np.float32([3])])
