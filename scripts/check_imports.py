@@ -26,7 +26,7 @@ def outside_names(source: str) -> Iterator[tuple[int, str]]:
 def is_allowed(package: str, name: str) -> bool:
     root, _, rest = name.partition(".")
     if package == "service" and root == "runtime" and rest:
-        return rest in runtime.__all__
+        return rest in (*runtime.__all__, "__file__")  # Where a package lies is none of its internals.
     return root not in FORBIDDEN[package]
 
 
