@@ -127,3 +127,9 @@ def test_variables_count_together_and_a_replaced_value_does_not(backend):
     assert assigning("aaaaaaaa")["x"][0] == 1
     with pytest.raises(runtime.MemoryBudgetError):
         assigning("abcdefgh")
+
+
+def test_the_determinants_of_empty_matrices_are_checked_before_the_allocation(backend):
+    determinants = session(backend, flex_op("MatrixDeterminant", [T((-1, 0, 0), name="x")], [T()]))
+    with pytest.raises(runtime.MemoryBudgetError, match="a tensor of shape"):
+        determinants.run({"x": np.empty((2**20, 0, 0), np.float32)}, limits=MEGABYTE)

@@ -62,12 +62,14 @@ def qr(x: Array, *, full_matrices: bool = False, context: Context) -> tuple[Arra
 
 
 @flex("MatrixDeterminant", types=FLOATS | COMPLEX)
-def determinant(x: Array) -> Array:
+def determinant(x: Array, *, context: Context) -> Array:
+    context.reserve(x.shape[:-2], x.dtype)  # Empty matrices have a determinant too, so the input may be smaller.
     return np.asarray(np.linalg.det(_square(x)))
 
 
 @flex("LogMatrixDeterminant", types=FLOATS | COMPLEX)
-def log_determinant(x: Array) -> tuple[Array, Array]:
+def log_determinant(x: Array, *, context: Context) -> tuple[Array, Array]:
+    context.reserve(x.shape[:-2], x.dtype)
     sign, logarithm = np.linalg.slogdet(_square(x))
     return sign, logarithm
 
