@@ -1,4 +1,5 @@
 import json
+from base64 import b64encode
 
 import numpy as np
 import pytest
@@ -8,17 +9,25 @@ from service.client import Client
 from tests.support.oracle import SHARED, assert_close
 from tests.support.server import assert_refused
 
-MANIFEST = SHARED / "cases/models/manifest.json"
-CASES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []
-
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    "case", [c for c in CASES if c["name"].startswith(("mlperf_", "mobilenet_"))], ids=lambda c: c["name"]
-)
+def each_case(suite, *prefixes):
+    manifest = SHARED / "cases" / suite / "manifest.json"
+    cases = json.loads(manifest.read_text()) if manifest.exists() else []
+    chosen = [pytest.param(case, id=case["name"]) for case in cases if case["name"].startswith(prefixes)]
+    return pytest.mark.parametrize("case", chosen)
+
+
+def as_json(array):
+    if array.dtype.kind != "S":
+        return array
+    return np.frompyfunc(lambda text: {"b64": b64encode(text).decode()}, 1, 1)(array)
+
+
+@each_case("models", "mlperf_", "mobilenet_")
 def test_a_published_model_gives_its_answer_over_http(server, case):
-    name, file = case["name"], MANIFEST.with_name(f"{case['name']}.tflite")
+    name, file = case["name"], SHARED / f"cases/models/{case['name']}.tflite"
     arrays = np.load(file.with_suffix(".npz"))
     with Client(str(server.base_url)) as client:
         client.upload(name, file)
@@ -26,6 +35,30 @@ def test_a_published_model_gives_its_answer_over_http(server, case):
     assert_close([binary], [arrays["out/0/0"]], lsb=case["lsb"], rtol=case["rtol"], atol=case["atol"])
     (text,) = server.outputs(name, arrays["in/0/0"]).values()
     assert np.array_equal(np.array(text, binary.dtype), binary)
+
+
+@each_case("flex", "model_")
+def test_a_flex_model_gives_its_answer_over_http(server, case):
+    name, file = case["name"], SHARED / f"cases/flex/{case['name']}.tflite"
+    arrays, model = np.load(file.with_suffix(".npz")), runtime.load(file)
+    signature, subgraph = model.signatures[case["signature"]], model.subgraphs[case["subgraph"]]
+    # A case that names no tensors has them in the subgraph's order.
+    names = {tensor: key for key, tensor in signature.inputs.items()}
+    input_names = case.get("input_names") or [names[tensor] for tensor in subgraph.inputs]
+    names = {tensor: key for key, tensor in signature.outputs.items()}
+    output_names = case.get("output_names") or [names[tensor] for tensor in subgraph.outputs]
+    server.upload(name, file.read_bytes())
+    for step in range(case["steps"]):
+        inputs = {key: as_json(arrays[f"in/{step}/{n}"]) for n, key in enumerate(input_names)}
+        sequence = {"sequence": {"id": name, "start": step == 0}} if case["stateful"] else {}
+        outputs = server.outputs(name, inputs, signature=signature.key, **sequence)
+        for n, key in enumerate(output_names):
+            want = arrays[f"out/{step}/{n}"]
+            if want.dtype.kind == "S":
+                assert outputs[key] == np.strings.decode(want).tolist()
+            else:
+                got = np.array(outputs[key], want.dtype)
+                assert_close([got], [want], lsb=case["lsb"], rtol=case["rtol"], atol=case["atol"])
 
 
 @pytest.mark.parametrize("file", sorted(SHARED.glob("cases/unrunnable/*.tflite")), ids=lambda file: file.stem)

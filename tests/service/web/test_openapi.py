@@ -1,0 +1,25 @@
+import sys
+
+import pytest
+
+from tests.support.programs import EXAMPLE, run
+from tests.support.server import serving
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+#: The routes that take the model away have their turn after those that need it.
+REMOVALS = "^(delete|unload)_model_"
+
+
+@pytest.mark.slow
+def test_generated_requests_get_no_server_error_and_no_answer_outside_the_schema(tmp_path):
+    files = {"digits": (EXAMPLE / "digits.tflite").read_bytes()}
+    with serving(tmp_path, files, api_key="reader", admin_key="administrator") as server:
+        for selection in ("--exclude-operation-id-regex", "--include-operation-id-regex"):
+            run(
+                *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", selection, REMOVALS),
+                *("--header", "Authorization: Bearer administrator", "--checks", CHECKS),
+                *("--phases", "examples,coverage,fuzzing", "--seed", 1, "--max-examples", 25),
+                *("--generation-database", "none", "--suppress-health-check", "all", "--no-color"),
+                cwd=tmp_path,
+            )
+        assert not [line for line in server.log() if line["level"] == "error"]
