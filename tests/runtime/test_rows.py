@@ -80,7 +80,9 @@ INDEPENDENT = {
     "transpose_convolution": lambda n, x: n(
         "TRANSPOSE_CONV", n.shape(n.size(x, 0), 8, 5, 3), weights(3, 2, 2, 4), x, table="TransposeConv", **WINDOW
     ),
-    "resize": lambda n, x: flat(n, n("SPACE_TO_DEPTH", n("RESIZE_BILINEAR", x, [2, 8]), table="SpaceToDepth", block_size=2)),
+    "resize": lambda n, x: flat(
+        n, n("SPACE_TO_DEPTH", n("RESIZE_BILINEAR", x, [2, 8]), table="SpaceToDepth", block_size=2)
+    ),
     "mean": lambda n, x: n("MEAN", x, [1, -2]),
     "cumulative": lambda n, x: n("MUL", n("CUMSUM", x, 1), n("EXPAND_DIMS", n("REDUCE_MAX", x, [3]), -1)),
     "time_major": lambda n, x: n("SUM", n("TRANSPOSE", x, [1, 0, 2, 3]), [0]),
@@ -88,22 +90,34 @@ INDEPENDENT = {
     "batched_gather": lambda n, x: n("GATHER", x, n.integers(flat(n, x)), table="Gather", axis=1, batch_dims=1),
     "one_hot": lambda n, x: n("ONE_HOT", n.integers(x), 2, 1.0, 0.0, table="OneHot", axis=-1),
     "split": lambda n, x: n("SUB", *n("SPLIT", 2, x, table="Split", num_splits=2, outputs=2)),
-    "split_v": lambda n, x: n("RESHAPE", n("SPLIT_V", x, [1, -1], 1, table="SplitV", num_splits=2, outputs=2)[1], [-1, 48]),
-    "unpack": lambda n, x: n("PACK", *n("UNPACK", x, table="Unpack", num=4, axis=1, outputs=4), table="Pack", values_count=4, axis=3),
+    "split_v": lambda n, x: n(
+        "RESHAPE", n("SPLIT_V", x, [1, -1], 1, table="SplitV", num_splits=2, outputs=2)[1], [-1, 48]
+    ),
+    "unpack": lambda n, x: n(
+        "PACK", *n("UNPACK", x, table="Unpack", num=4, axis=1, outputs=4), table="Pack", values_count=4, axis=3
+    ),
     "class_token": lambda n, x: n(
-        "CONCATENATION", n("TILE", weights(1, 1, 4, 4), n.shape(n.size(x, 0), 1, 1, 1)), x, table="Concatenation", axis=1
+        "CONCATENATION",
+        n("TILE", weights(1, 1, 4, 4), n.shape(n.size(x, 0), 1, 1, 1)),
+        x,
+        table="Concatenation",
+        axis=1,
     ),
     "initial_state": lambda n, x: n("ADD", n("FILL", n.shape(n.size(x, 0), 64), 1.0), flat(n, x)),
-    "pad_and_slice": lambda n, x: flat(n, n("SLICE", n("PAD", x, [[0, 0], [1, 0], [0, 0], [0, 0]]), [0, 1, 0, 0], [-1] * 4)),
+    "pad_and_slice": lambda n, x: flat(
+        n, n("SLICE", n("PAD", x, [[0, 0], [1, 0], [0, 0], [0, 0]]), [0, 1, 0, 0], [-1] * 4)
+    ),
     "last_channel": lambda n, x: sliced(n, x, [0, -1], [0, 0], [1, 1], ellipsis_mask=1, shrink_axis_mask=2),
-}  # fmt: skip
+}
 ENTANGLED = {
     "batch_mean": lambda n, x: n("SUB", x, n("MEAN", x, [0])),
     "batch_size_as_a_number": lambda n, x: n("MUL", x, n("CAST", n.size(x, 0))),
     "batch_size_as_an_index": lambda n, x: n("GATHER", x, n.size(x, 0), table="Gather", axis=1),
     "softmax_over_rows": lambda n, x: n("SOFTMAX", n("SUM", x, [1, 2, 3]), table="Softmax", beta=1.0),
     "pairs_of_rows": lambda n, x: n("BATCH_MATMUL", flat(n, x), flat(n, x), table="BatchMatMul", adj_y=True),
-    "outer_broadcast": lambda n, x: n("ADD", n("SUM", x, [1, 2, 3]), n("SUM", flat(n, x), [1], table="Reducer", keep_dims=True)),
+    "outer_broadcast": lambda n, x: n(
+        "ADD", n("SUM", x, [1, 2, 3]), n("SUM", flat(n, x), [1], table="Reducer", keep_dims=True)
+    ),
     "interleaving_reshape": lambda n, x: flat(n, n("TRANSPOSE", x, [1, 0, 2, 3])),
     "more_rows_out": lambda n, x: n("RESHAPE", x, [-1, 16]),
     "running_sum": lambda n, x: n("CUMSUM", x, 0),
@@ -113,7 +127,7 @@ ENTANGLED = {
     "tiled": lambda n, x: n("RESHAPE", n("TILE", x, [2, 1, 1, 1]), [-1, 128]),
     "rows_as_a_table": lambda n, x: n("GATHER", x, n("MUL", n.integers(x), 0, type="int32")),
     "rows_as_weights": lambda n, x: n("FULLY_CONNECTED", flat(n, x), flat(n, x)),
-}  # fmt: skip
+}
 
 
 def session_of(network, shape=IMAGES):
@@ -170,17 +184,21 @@ AXES = st.integers(-3, 2)
 STEPS = st.one_of(
     st.permutations(range(3)).map(lambda order: lambda n, y, x: n("TRANSPOSE", y, order)),
     st.permutations([-1, 2, 2]).map(lambda shape: lambda n, y, x: n("RESHAPE", y, shape)),
-    st.permutations([0, 1, 2]).map(lambda axes: lambda n, y, x: n("RESHAPE", y, n.shape(*(n.size(x, a) for a in axes)))),
+    st.permutations([0, 1, 2]).map(
+        lambda axes: lambda n, y, x: n("RESHAPE", y, n.shape(*(n.size(x, a) for a in axes)))
+    ),
     AXES.map(lambda axis: lambda n, y, x: n("CUMSUM", y, axis)),
     AXES.map(lambda axis: lambda n, y, x: n("SUM", y, [axis], table="Reducer", keep_dims=True)),
     AXES.map(lambda axis: lambda n, y, x: n("CONCATENATION", y, x, table="Concatenation", axis=axis)),
     AXES.map(lambda axis: lambda n, y, x: n("GATHER", y, [0], table="Gather", axis=axis)),
     st.permutations([1, 1, 2]).map(lambda times: lambda n, y, x: n("TILE", y, times)),
-    st.permutations([1, 1, -1]).map(lambda by: lambda n, y, x: sliced(n, y, [0] * 3, [0] * 3, by, begin_mask=7, end_mask=7)),
+    st.permutations([1, 1, -1]).map(
+        lambda by: lambda n, y, x: sliced(n, y, [0] * 3, [0] * 3, by, begin_mask=7, end_mask=7)
+    ),
     st.booleans().map(lambda adjoint: lambda n, y, x: n("BATCH_MATMUL", y, x, table="BatchMatMul", adj_x=adjoint)),
     st.just(lambda n, y, x: n("MUL", y, x)),
     st.just(lambda n, y, x: n("SOFTMAX", y, table="Softmax", beta=1.0)),
-)  # fmt: skip
+)
 
 
 @settings(max_examples=300)
