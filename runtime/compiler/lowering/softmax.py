@@ -4,6 +4,7 @@ import numpy as np
 
 from runtime.compiler.ir import functions
 from runtime.compiler.ir.expressions import F32, I16, I32, U8, Expr
+from runtime.compiler.ir.views import View
 from runtime.compiler.lowering.fixed_point import doubling_high_multiply
 from runtime.compiler.lowering.graph import Graph, held_type, lowers, require
 from runtime.compiler.lowering.tables import look_up
@@ -14,7 +15,10 @@ from runtime.kernels.builtin.softmax import SUM_BITS, byte_tables, int16_powers,
 @lowers("SOFTMAX", "LOG_SOFTMAX")
 def softmax(g: Graph, node: Node) -> Expr:
     x = g.stored(node.input(0))
-    require(x.rank, "its input is a scalar")
+    return g.reshape(_along_last_axis(g, node, x if x.rank else x.expand(0)), x.shape)
+
+
+def _along_last_axis(g: Graph, node: Node, x: View) -> Expr:
     last = [x.rank - 1]
     largest = g.reduce("max", x, last, keep=True)
     if node.name == "LOG_SOFTMAX":
