@@ -22,8 +22,22 @@ _SCALE_BLIND = frozenset(
     "STRIDED_SLICE TILE TRANSPOSE UNPACK WHILE".split()
 )
 
+#: For builtins that take axes: the input that they count along, and the option or the input that gives them.
+_AXES: dict[str, tuple[int, str | int]] = {
+    **dict.fromkeys(("CONCATENATION", "GATHER", "ONE_HOT", "PACK", "UNPACK"), (0, "axis")),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "CUMSUM", "EXPAND_DIMS", "REVERSE_V2", "TRANSPOSE", "MEAN", "SUM"), (0, 1)),
+    **dict.fromkeys(("REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), (0, 1)),
+    "SPLIT": (1, 0),
+    "SPLIT_V": (0, 2),
+    "SQUEEZE": (0, "squeeze_dims"),
+}
+#: Their axis is one of the result's.
+_ADDING_AN_AXIS = frozenset({"EXPAND_DIMS", "ONE_HOT", "PACK"})
+
 
 def check_node(node: Node) -> None:
+    if node.kind == "builtin" and node.name in _AXES:
+        _check_axes(node, *_AXES[node.name])
     if node.kind != "custom" and node.code not in _LSTMS:
         for position in range(len(node.inputs)):
             if position not in _OPTIONAL.get(node.code, ()):
@@ -32,6 +46,21 @@ def check_node(node: Node) -> None:
         for tensor in (*node.inputs, *node.outputs):
             if tensor and tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2:
                 _check_quantization(tensor)
+
+
+def _check_axes(node: Node, operand: int, source: str | int) -> None:
+    """Where the axes are constant and the file states a rank. Converters write [] or [1] for one that is unknown."""
+    given = node.options.get(source) if isinstance(source, str) else node.constant(source)
+    axes, shape = np.asarray(() if given is None else given), node.input(operand).shape
+    rank = len(shape) + (node.name in _ADDING_AN_AXIS)
+    if (
+        shape not in ((), (1,))
+        and axes.dtype.kind == "i"
+        and axes.size
+        and not -rank <= axes.min() <= axes.max() < rank
+    ):
+        wrong = axes.max() if axes.max() >= rank else axes.min()
+        raise UnsupportedError(f"axis {wrong} is out of range for rank {rank}", "invalid_node")
 
 
 def _check_quantization(tensor: Tensor) -> None:

@@ -77,3 +77,11 @@ def test_a_report_takes_no_memory_in_proportion_to_declared_shapes(name, operand
         assert tracemalloc.get_traced_memory()[1] < 2**26
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["MEAN", "ARG_MAX", "REVERSE_V2", "EXPAND_DIMS"])
+@pytest.mark.parametrize("axis", [-4, 3])
+def test_a_constant_axis_beyond_the_rank_shows_at_load(name, axis):
+    (op,) = runtime.report(runtime.load(build(Op(name, [T((2, 3)), const([axis])], [T()])))).ops
+    assert (op.status, op.cause) == ("unsupported", "invalid_node")
+    assert f"axis {axis} is out of range" in op.reason
