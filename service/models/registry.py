@@ -82,7 +82,10 @@ class Registry:
                 work = partial(self._compute.attributed, digest.encode(), due, self._open, served, digest)
                 served.loaded = await self._compute.in_thread(work)
                 served.counters.cells[LOAD_SECONDS] = time.monotonic() - started
-                self.unload_unwanted()
+                served.weigh(served.loaded.session.nbytes)
+                # Otherwise the worker's next tick is soon enough, and a load need not look into every other model.
+                if sum(other.nbytes for other in self._served.values()) > self._settings.model_memory:
+                    self.unload_unwanted()
             return served.loaded
 
     def _open(self, served: Served, digest: str) -> Loaded:
