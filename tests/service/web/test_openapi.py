@@ -10,16 +10,24 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 REMOVALS = "^(delete|unload)_model_"
 
 
+def schemathesis(server, folder, *selection):
+    run(
+        *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", *selection),
+        *("--header", "Authorization: Bearer administrator", "--checks", CHECKS),
+        *("--phases", "examples,coverage,fuzzing", "--seed", 1, "--max-examples", 25),
+        *("--generation-database", "none", "--suppress-health-check", "all", "--no-color"),
+        cwd=folder,
+    )
+
+
 @pytest.mark.slow
 def test_generated_requests_get_no_server_error_and_no_answer_outside_the_schema(tmp_path):
     files = {"digits": (EXAMPLE / "digits.tflite").read_bytes()}
     with serving(tmp_path, files, api_key="reader", admin_key="administrator") as server:
-        for selection in ("--exclude-operation-id-regex", "--include-operation-id-regex"):
-            run(
-                *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", selection, REMOVALS),
-                *("--header", "Authorization: Bearer administrator", "--checks", CHECKS),
-                *("--phases", "examples,coverage,fuzzing", "--seed", 1, "--max-examples", 25),
-                *("--generation-database", "none", "--suppress-health-check", "all", "--no-color"),
-                cwd=tmp_path,
-            )
+        schemathesis(server, tmp_path, "--exclude-operation-id-regex", REMOVALS)
+        schemathesis(server, tmp_path, "--include-operation-id-regex", REMOVALS)
+        # Generated names never meet the model's.
+        (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "digits"\n')
+        schemathesis(server, tmp_path, "--include-operation-id-regex", REMOVALS)
+        assert not (server.store / "digits.tflite").exists()
         assert not [line for line in server.log() if line["level"] == "error"]
