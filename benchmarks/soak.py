@@ -1,12 +1,11 @@
 """Overloads a server while its models change and a worker dies: python -m benchmarks.soak [--seconds 600]
 
 Requests leave on a schedule, whether or not earlier ones were answered, at twice the rate that the server was first
-seen to carry. The exit status is 1 if any check fails.
+seen to carry, or twice what it carried in the last second if that is more. The status is 1 if a check fails.
 """
 
 import argparse
 import asyncio
-import itertools
 import random
 import tempfile
 import time
@@ -94,14 +93,17 @@ class Soak:
         await asyncio.gather(*(one_client() for _ in range(WORKERS * QUEUE)))
         return (self.answers["right"] - before) / (time.monotonic() - began)
 
-    async def overload(self, rate: float, until: asyncio.Task[None]) -> None:
-        began = time.monotonic()
+    async def overload(self, capacity: float, until: asyncio.Task[None]) -> None:
+        carried = capacity
         async with asyncio.TaskGroup() as requests:
-            for number in itertools.takewhile(lambda _: not until.done(), itertools.count()):
-                await asyncio.sleep(began + number / rate - time.monotonic())
-                requests.create_task(self.invoke())
-                if number % round(rate) == 0:
-                    self.peak = max(self.peak, self.resident())
+            while not until.done():
+                began, before = time.monotonic(), self.answers["right"]
+                rate = round(2 * max(capacity, carried))
+                for number in range(1, rate + 1):
+                    requests.create_task(self.invoke())
+                    await asyncio.sleep(began + number / rate - time.monotonic())
+                carried = (self.answers["right"] - before) / (time.monotonic() - began)
+                self.peak = max(self.peak, self.resident())
 
     async def change_models(self, uploads: int) -> None:
         began = time.monotonic()
@@ -155,7 +157,7 @@ async def run(url: str, server: psutil.Process, seconds: int) -> dict[str, bool]
         print(f"capacity: {capacity:.0f} requests/s", flush=True)
         began, before = time.monotonic(), soak.answers.copy()
         async with asyncio.timeout(2 * seconds), asyncio.TaskGroup() as tasks:
-            await soak.overload(2 * capacity, tasks.create_task(soak.change_models(seconds // SECONDS_PER_UPLOAD)))
+            await soak.overload(capacity, tasks.create_task(soak.change_models(seconds // SECONDS_PER_UPLOAD)))
     ended, answers = time.monotonic(), soak.answers - before
     first, last = soak.resident_near(began + min(60, seconds / 2)), soak.resident_near(ended)
     print(f"{ended - began:.0f} s at {answers.total() / (ended - began):.0f} requests/s: {dict(answers)}")
@@ -163,7 +165,7 @@ async def run(url: str, server: psutil.Process, seconds: int) -> dict[str, bool]
     print(f"resident: {first:.1f} MiB, then {last:.1f} MiB ({last / first - 1:+.1%}); {soak.peak:.0f} MiB at most")
     return {
         "no wrong or stale answer": not soak.answers["wrong"] and answers["right"] > 0,
-        "overloaded": answers["429"] + answers["503"] > answers.total() / 10,
+        "overloaded": answers["429"] + answers["503"] > answers.total() / 3,
         "no other error": soak.answers.keys() <= {"right", "wrong", "429", "503"},
         "requests lost only with the worker": all(0 <= moment - soak.killed_at < 5 for moment in soak.lost_at),
         "the worker was replaced": len(server.children()) == WORKERS,
