@@ -1,4 +1,4 @@
-"""How a server's CPU time grows with its store or a request: python -m benchmarks.service_scaling [--models 20]
+"""How a server's CPU time grows with its store or a request: python -m benchmarks.service_scaling [--models 100]
 
 Each ratio is the time at ten times the size over the time at the size, so linear growth reads 10. All the models are
 one tiny file: a trial for each would cost the same whatever else is stored, and hide the rest.
@@ -93,8 +93,8 @@ def print_table(what: str, size: int, measure: Callable[[int], dict[str, float]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=int, default=20)
-    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--models", type=int, default=100)
+    parser.add_argument("--rows", type=int, default=5000)
     arguments = parser.parse_args()
     print_table("Stored models", arguments.models, store_costs)
     files = {"independent": scale(2), "dependent": centre(2)}
