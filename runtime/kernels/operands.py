@@ -1,6 +1,6 @@
 """What a kernel asks of its operands: their types, checked at load, and their values, checked as it runs."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias, Unpack
 
@@ -137,3 +137,13 @@ def widened(x: Array) -> Array:
 def zero_of(dtype: np.dtype[Any]) -> Array:
     """Zero, False or the empty string."""
     return np.array(b"" if dtype.hasobject else 0, dtype)
+
+
+def each_index(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Like np.ndindex, which lists every axis before it starts, however long a file says that the axis is."""
+    if not shape:
+        yield ()
+    elif 0 not in shape:
+        for outer in each_index(shape[:-1]):
+            for position in range(shape[-1]):
+                yield (*outer, position)

@@ -1,6 +1,5 @@
 """The geometry of a window that slides over the middle axes of a [batch, ..., channels] array."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Shape
+from runtime.kernels.operands import each_index
 
 #: "SAME", "VALID", or the amounts before and after each spatial axis. A negative amount crops.
 Padding: TypeAlias = str | tuple[tuple[int, int], ...]
@@ -85,7 +85,7 @@ def pieces(shape: Shape, most: int, context: Context) -> Iterator[tuple[int | sl
     most = max(most, 1)
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     step = most // math.prod(shape[axis + 1 :])
-    for outer in itertools.product(*map(range, shape[:axis])):
+    for outer in each_index(shape[:axis]):
         for start in range(0, shape[axis], step):
             context.check_deadline()
             yield (*outer, slice(start, start + step))
@@ -95,7 +95,7 @@ def overlaps(
     window: Window, positions: Shape, spatial: Shape, context: Context
 ) -> Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]:
     """Each tap, an index of the positions at which it falls inside the input, and an index of what it meets there."""
-    for tap in np.ndindex(window.size):
+    for tap in each_index(window.size):
         context.check_deadline()
         inside, met = [slice(None)], [slice(None)]
         for axis, stride in enumerate(window.strides):

@@ -133,3 +133,11 @@ def test_the_determinants_of_empty_matrices_are_checked_before_the_allocation(ba
     determinants = session(backend, flex_op("MatrixDeterminant", [T((-1, 0, 0), name="x")], [T()]))
     with pytest.raises(runtime.MemoryBudgetError, match="a tensor of shape"):
         determinants.run({"x": np.empty((2**20, 0, 0), np.float32)}, limits=MEGABYTE)
+
+
+def test_the_taps_of_a_huge_window_are_not_listed_before_the_deadline_is_checked(backend):
+    x, pooled = T((1, 1, 1, 1), name="x"), T((1, 1, 1, 1))
+    window = {"ksize": [1, 2**31 - 1, 1, 1], "strides": [1, 1, 1, 1], "padding": "SAME"}
+    gradient = session(backend, flex_op("MaxPoolGradGrad", [x, x, x], [pooled], **window))
+    with pytest.raises(runtime.DeadlineError):
+        gradient.run({"x": np.ones(x.shape)}, limits=runtime.Limits(seconds=0.02))

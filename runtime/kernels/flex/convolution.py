@@ -11,7 +11,7 @@ from runtime.kernels.builtin.reductions import identity_of
 from runtime.kernels.convolution import convolve, convolve_depthwise
 from runtime.kernels.flex.geometry import Geometry
 from runtime.kernels.flex.twins import as_twin, between, channels_first, channels_last, transposed
-from runtime.kernels.operands import widened
+from runtime.kernels.operands import each_index, widened
 from runtime.kernels.windows import Window
 from runtime.registry import FLOATS, REALS, Kernel, flex
 
@@ -98,7 +98,7 @@ def _dilate(x: Array, filters: Array, window: Window, context: Context) -> Array
     patches, inside = window.patches(x, 0, context), window.patches(np.ones_like(x[:1, ..., :1], bool), 0, context)
     shape = context.reserve((len(x), *window.output, x.shape[-1]), x.dtype)
     result = np.full(shape, identity_of(np.maximum, x.dtype), x.dtype)
-    for tap in np.ndindex(window.size):
+    for tap in each_index(window.size):
         context.check_deadline()
         np.maximum(result, patches[..., *tap, :] + filters[tap], out=result, where=inside[..., *tap, :])
     return result

@@ -10,7 +10,7 @@ from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node, Shape
 from runtime.kernels.flex.geometry import Geometry, padding_of, spatial
 from runtime.kernels.flex.twins import as_twin, channels_first, channels_last
-from runtime.kernels.operands import integers, widened
+from runtime.kernels.operands import each_index, integers, widened
 from runtime.kernels.pooling import pool_average, pool_max
 from runtime.kernels.windows import place_window
 from runtime.registry import FLOATS, REALS, Kernel, flex
@@ -59,7 +59,7 @@ def max_pool_with_argmax(node: Node) -> Kernel:
         positions = np.arange(x.size).reshape(context.reserve(x.shape, np.int64))
         values, places = window.patches(x, 0, context), window.patches(positions, -1, context)
         best, chosen = values[..., 0, 0, :], places[..., 0, 0, :]
-        for tap in np.ndindex(size):
+        for tap in each_index(size):
             context.check_deadline()
             value, place = values[..., *tap, :], places[..., *tap, :]
             better = (place >= 0) & ((value > best) | (chosen < 0))

@@ -10,6 +10,7 @@ from runtime.context import Context
 from runtime.errors import UnsupportedError
 from runtime.graph import Array, Node
 from runtime.kernels import ragged
+from runtime.kernels.operands import each_index
 from runtime.kernels.string_tensors import character_starts, collect, join, map_strings, map_to_numbers
 from runtime.registry import STRING, Kernel, flex, with_options
 
@@ -65,7 +66,7 @@ def reduce_join(x: Array, axes: Array, *, keep_dims: bool = False, separator: by
     kept = [axis for axis in range(x.ndim) if axis not in reduced]
     shape = context.reserve((x.shape[axis] for axis in kept), object)
     groups = x.transpose(*kept, *reversed(reduced))
-    joined = collect((join(separator, groups[*at, ...].ravel(), context) for at in np.ndindex(shape)), context)
+    joined = collect((join(separator, groups[*at, ...].ravel(), context) for at in each_index(shape)), context)
     return np.expand_dims(joined.reshape(shape), reduced if keep_dims else ())
 
 
@@ -96,7 +97,7 @@ def _ngrams(x: Array, *splits: Array, width: int, string_separator: bytes, conte
     if splits:
         values, inner = ragged.collect_rows(map(ngrams, ragged.rows(x, splits[-1])), context)
         return values, *splits[:-1], inner
-    values, _ = ragged.collect_rows((ngrams(x[at]) for at in np.ndindex(x.shape[:-1])), context)
+    values, _ = ragged.collect_rows((ngrams(x[at]) for at in each_index(x.shape[:-1])), context)
     return (values.reshape(*x.shape[:-1], max(x.shape[-1] - width + 1, 0)),)
 
 

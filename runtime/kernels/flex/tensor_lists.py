@@ -10,6 +10,7 @@ from runtime.context import Context
 from runtime.graph import Array, Node
 from runtime.kernels.flex import elements, trie
 from runtime.kernels.flex.elements import PartialShape, box, check_type, footprint, merge, partial_shape, unbox
+from runtime.kernels.operands import each_index
 from runtime.registry import flex
 
 
@@ -246,7 +247,7 @@ def concat_lists(first: Array, second: Array, *, element_dtype: str, context: Co
     if first.shape != second.shape:
         raise ValueError(f"the lists come in shapes {list(first.shape)} and {list(second.shape)}")
     joined = np.empty(first.shape, object)
-    for position in np.ndindex(first.shape):
+    for position in each_index(first.shape):
         head, tail = (_list(lists[*position, ...], element_dtype) for lists in (first, second))
         if head.element_shape != tail.element_shape:
             raise ValueError(f"the element shapes {head.element_shape} and {tail.element_shape} differ")

@@ -9,6 +9,7 @@ import numpy as np
 from runtime.context import Context
 from runtime.executor import KernelStep, Routine
 from runtime.graph import Array, Node, Subgraph, Tensor
+from runtime.kernels.operands import each_index
 from runtime.kernels.stablehlo.declaration import from_real, is_quantized, to_real
 from runtime.plan import Plan, plan
 from runtime.rows.layers import ELEMENTWISE
@@ -73,7 +74,7 @@ class Body:
             context.check_deadline()
             return [np.broadcast_to(result, shape) for result in self._routine(arguments, context)]
         results = [np.empty(shape, tensor.dtype) for tensor in self.outputs]
-        for position in np.ndindex(shape):  # A body that branches or loops has to see one element at a time.
+        for position in each_index(shape):  # A body that branches or loops has to see one element at a time.
             scalars = [np.reshape(x[position], t.shape) for x, t in zip(arguments, self.inputs, strict=True)]
             for result, value in zip(results, context.call(self.index, scalars), strict=True):
                 result[position] = value.item()
