@@ -24,9 +24,9 @@ done:
 
 ; The same on several threads, all of which call this with one epoch, greater than any before it.
 ; Each part of each step has two cache lines in `board`: the last epoch that claimed it, and the last that finished it.
-; A thread starts with its own part and then takes any that are unclaimed, so one that comes late, or never, delays
+; A thread starts with its own parts and then takes any that are unclaimed, so one that comes late, or never, delays
 ; nobody. One that comes after the run has ended finds everything claimed and finished.
-define void @run_together(ptr %table, ptr %board, i64 %epoch, i64 %thread) nounwind {
+define internal void @run_together(ptr %table, ptr %board, i64 %epoch, i64 %thread, i64 %threads) nounwind {
 entry:
   br label %next
 next:
@@ -40,11 +40,15 @@ begin:
   %parts = call i64 @word(ptr %step, i64 2)
   %length = call i64 @word(ptr %step, i64 3)
   %arguments = getelementptr i64, ptr %step, i64 4
-  %invited = icmp ult i64 %thread, %parts
+  %scaled_start = mul i64 %thread, %parts
+  %start = udiv i64 %scaled_start, %threads
+  %is_shared = icmp ugt i64 %parts, 1
+  %leads = icmp eq i64 %thread, 0
+  %invited = or i1 %is_shared, %leads
   br i1 %invited, label %claim, label %await
 claim:
   %turn = phi i64 [0, %begin], [%next_turn, %claimed]
-  %unwrapped = add i64 %thread, %turn
+  %unwrapped = add i64 %start, %turn
   %part = urem i64 %unwrapped, %parts
   %claim_line = getelementptr [16 x i64], ptr %lines, i64 %part
   %previous = atomicrmw umax ptr %claim_line, i64 %epoch acq_rel
@@ -75,6 +79,41 @@ advance:
   %following_lines = getelementptr [16 x i64], ptr %lines, i64 %parts
   br label %next
 done:
+  ret void
+}
+
+; A helper's whole job: join the run whose epoch is published at `latest`, and any that follows at once. Waking a thread
+; takes longer than a small model, so it waits for 200 yields of its core, about 0.1 ms, before it goes back to sleep.
+; It also leaves after 64 runs, to let others have its thread.
+define void @assist(ptr %table, ptr %board, ptr %latest, i64 %threads, i64 %thread) nounwind {
+entry:
+  br label %look
+look:
+  %finished = phi i64 [0, %entry], [%epoch, %join], [%finished, %yield]
+  %runs = phi i64 [0, %entry], [%more_runs, %join], [%runs, %yield]
+  %yields = phi i64 [0, %entry], [0, %join], [%more_yields, %yield]
+  %epoch = load atomic i64, ptr %latest acquire, align 8
+  %is_new = icmp ugt i64 %epoch, %finished
+  br i1 %is_new, label %join, label %yield
+join:
+  call void @run_together(ptr %table, ptr %board, i64 %epoch, i64 %thread, i64 %threads)
+  %more_runs = add i64 %runs, 1
+  %stays = icmp ult i64 %more_runs, 64
+  br i1 %stays, label %look, label %done
+yield:
+  call i32 @sched_yield()
+  %more_yields = add i64 %yields, 1
+  %patient = icmp ult i64 %more_yields, 200
+  br i1 %patient, label %look, label %done
+done:
+  ret void
+}
+
+; The caller's part: publish the next epoch, and run.
+define void @lead(ptr %table, ptr %board, ptr %latest, i64 %threads) nounwind {
+  %previous = atomicrmw add ptr %latest, i64 1 acq_rel
+  %epoch = add i64 %previous, 1
+  call void @run_together(ptr %table, ptr %board, i64 %epoch, i64 0, i64 %threads)
   ret void
 }
 

@@ -16,10 +16,11 @@ DRIVER_SOURCE = Path(__file__).with_name("driver.ll")
 class Driver:
     def __init__(self) -> None:
         code = assemble(DRIVER_SOURCE.read_text(), host_targets()["portable"])
-        self._library = library = Library(code, ["run", "run_together", "run_rows"])
+        self._library = library = Library(code, ["run", "lead", "assist", "run_rows"])
         pointer, integer = ctypes.c_void_p, ctypes.c_int64
         self.run = ctypes.CFUNCTYPE(None, pointer)(library.address("run"))
-        self.run_together = ctypes.CFUNCTYPE(None, pointer, pointer, integer, integer)(library.address("run_together"))
+        self.lead = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, integer)(library.address("lead"))
+        self.assist = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, integer, integer)(library.address("assist"))
         self.run_rows = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, integer, integer)(library.address("run_rows"))
 
 

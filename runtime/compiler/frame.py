@@ -35,6 +35,7 @@ class Frame:
         """A run as many short calls, with a check before each that may raise. Native code cannot be interrupted."""
         for step in self.program.steps:
             address, rounds, parts = self._table[step.position : step.position + 3].tolist()
+            parts = min(parts, self.program.threads)
             work = partial(_KERNEL(address), self._table[step.position + 4 :].ctypes.data)
             count = min(step.calls * parts, rounds)
             slices = [(rounds * n // count, rounds * (n + 1) // count) for n in range(count)]
@@ -50,6 +51,9 @@ class Frame:
     def run_rows(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """One native call for any number of rows, from and to contiguous arrays whose first axis counts them."""
         block, count = self.program.rows, len(inputs[0])
+        if self.program.threads > 1:
+            self._run_rows_together(inputs, outputs)
+            return
         words = [
             [
                 array.ctypes.data,
@@ -63,6 +67,17 @@ class Frame:
         lists = np.array(words[: len(inputs)] + end + words[len(inputs) :] + end, np.int64)
         start = lists.ctypes.data
         driver().run_rows(self._address, start, start + lists.strides[0] * (len(inputs) + 1), count, block)
+
+    def _run_rows_together(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """A block that is worth several threads is worth a call of its own."""
+        block, count = self.program.rows, len(inputs[0])
+        for first in range(0, count, block):
+            rows = np.minimum(np.arange(first, first + block), count - 1)
+            for port, array in zip(self.ports, inputs, strict=False):
+                port[...] = array[rows].reshape(port.shape)
+            self.run()
+            for port, array in zip(self.ports[len(inputs) :], outputs, strict=True):
+                array[rows] = port.reshape(block, *array.shape[1:])
 
     def time_steps(self, repeats: int) -> list[float]:
         """The least seconds that each step takes on one thread, with the caches as the steps before it leave them."""
@@ -82,17 +97,21 @@ class _Team:
     """Runs a frame on several threads. A helper that starts late keeps this object, and so the memory, alive."""
 
     def __init__(self, program: Program, arena: Array, table: Array) -> None:
-        board = allocate(_BOARD_BYTES_PER_PART * program.parts)
+        board = allocate(_BOARD_BYTES_PER_PART * (program.parts + 1))  # The latest epoch, and then the parts' lines.
         self._memory = program, arena, table, board
-        self._join = partial(driver().run_together, table.ctypes.data, board.ctypes.data)
-        self._threads = program.threads
-        self._epoch = 0
+        addresses = table.ctypes.data, board.ctypes.data + _BOARD_BYTES_PER_PART, board.ctypes.data
+        self._lead = partial(driver().lead, *map(ctypes.c_void_p, addresses), program.threads)
+        self._assist = partial(driver().assist, *addresses, program.threads)
+        self._asleep = list(range(1, program.threads))
+        self._pool = helpers()
 
     def run(self) -> None:
-        self._epoch += 1
-        for thread in range(1, self._threads):
-            helpers().submit(self._help, self._epoch, thread)
-        self._join(self._epoch, 0)
+        if self._pool is not helpers():  # A forked child has none of its parent's helpers.
+            self._pool, self._asleep = helpers(), list(range(1, self._memory[0].threads))
+        for _ in range(len(self._asleep)):
+            self._pool.submit(self._help, self._asleep.pop())
+        self._lead()
 
-    def _help(self, epoch: int, thread: int) -> None:
-        self._join(epoch, thread)
+    def _help(self, thread: int) -> None:
+        self._assist(thread)
+        self._asleep.append(thread)

@@ -22,6 +22,8 @@ from runtime.graph import Array
 
 #: Operations below which another thread costs more than it saves: for one step, and for waking it at all.
 _SHARED_STEP_WORK, _SHARED_RUN_WORK = 100_000, 8_000_000
+#: The least that a part of a step is cut down to.
+_PART_WORK = 3_000_000
 #: Operations that take about a tenth of a second.
 _CALL_WORK = 10**10
 #: Constants from this size up are weights, which programs for other shapes of the same model are likely to share.
@@ -72,7 +74,9 @@ class Program:
 
     def __init__(self, kernels: Sequence[Kernel], ports: Sequence[View], fault: View, options: Options, rows: int = 1):
         stack = row_stacker(rows, fault.buffer)
-        tilings = [tile(kernel, options.target, rows, stack) for kernel in kernels]
+        worth_sharing = sum(_effort(kernel, rows) for kernel in kernels) >= _SHARED_RUN_WORK
+        self.threads = options.threads if worth_sharing else 1
+        tilings = [tile(kernel, options.target, self.threads, rows, stack) for kernel in kernels]
         ports = [stack(port) for port in ports] if rows > 1 else ports
         used = [arguments(tiling.kernel) for tiling in tilings]
         changing = [[buffer for buffer in buffers if buffer.data is None] for buffers in used]
@@ -84,7 +88,6 @@ class Program:
         self.constants, addresses = _lay_out_constants(constants)
         self.library, functions = _load_code(tilings, options)
         work = sum(tiling.kernel.work for tiling in tilings)
-        self.threads = options.threads if work >= _SHARED_RUN_WORK else 1
         #: The deadline is checked between calls.
         self.rows_per_call = rows * max(_CALL_WORK // max(work, 1), 1)
         self.is_long = work > _CALL_WORK
@@ -95,7 +98,7 @@ class Program:
         self.parts = 0
         for tiling, function, buffers in zip(tilings, functions, used, strict=True):
             kernel, rounds = tiling.kernel, total_rounds(shared_loops(tiling.axes))
-            parts = min(self.threads, rounds) if kernel.work >= _SHARED_STEP_WORK else 1
+            parts = _parts(kernel.work, rounds, self.threads)
             self.parts += parts
             self.steps.append(StepInfo(len(words), kernel.origins, _describe(tiling), 1 + kernel.work // _CALL_WORK))
             words += [function, rounds, parts, 4 + len(buffers)]
@@ -106,6 +109,19 @@ class Program:
     @property
     def weight_bytes(self) -> int:
         return sum(blob.nbytes for blob in self.constants)
+
+
+def _parts(work: int, rounds: int, threads: int) -> int:
+    """A long step has several parts for each thread, so that one on a slower core does fewer of them."""
+    if threads == 1 or work < _SHARED_STEP_WORK:
+        return 1
+    return min(threads * min(1 + work // (threads * _PART_WORK), 8), rounds)
+
+
+def _effort(kernel: Kernel, rows: int) -> int:
+    """Its operations, and the cost of fetching its weights, which is most of it for a dense layer on one row."""
+    weights = sum(min(view.size, view.buffer.size) for view in kernel.loads if view.buffer.data is not None)
+    return rows * kernel.work + 4 * weights
 
 
 def _port(view: View, offsets: dict[Buffer, int]) -> Port:

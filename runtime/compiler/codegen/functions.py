@@ -15,7 +15,7 @@ from runtime.compiler.target import Target
 Tiling: TypeAlias = Loops | Product | Ranking
 
 
-def tile(kernel: Kernel, target: Target, rows: int, stack: Callable[[View], View]) -> Tiling:
+def tile(kernel: Kernel, target: Target, threads: int, rows: int, stack: Callable[[View], View]) -> Tiling:
     """Plan a kernel for a block of rows. No choice that affects rounding depends on their number."""
     op = kernel.core and kernel.core.op
     across = op in ("add", "max", "min") and sums_across_lanes(kernel, target)
@@ -24,7 +24,7 @@ def tile(kernel: Kernel, target: Target, rows: int, stack: Callable[[View], View
     if rows > 1:
         kernel = kernel.with_views((rows, *kernel.shape), stack)
     if op == "product":
-        return Product.plan(kernel, target)
+        return Product.plan(kernel, target, threads)
     return Ranking(kernel) if op == "top" else Loops.plan(kernel, target, across)
 
 

@@ -21,6 +21,10 @@ from runtime.compiler.target import Target
 
 #: Weights beyond this size do not stay in the second-level cache, so each panel of them meets all rows at once.
 _CACHED_WEIGHT_BYTES = 400_000
+#: Fewer weights than this are not worth fetching ahead.
+_PREFETCHED_BYTES = 16384
+#: With at least this many rows each, threads divide the rows and all read the weights; with fewer, the other way round.
+_ROWS_PER_THREAD = 32
 #: An innermost loop with no more multiplications than this is unrolled.
 _UNROLLED_PRODUCTS = 112
 
@@ -39,9 +43,8 @@ class Product:
     panels_first: bool
 
     @staticmethod
-    def plan(kernel: Kernel, target: Target) -> "Product":
-        kernel = _normalized(kernel)
-        assert kernel.core
+    def plan(kernel: Kernel, target: Target, threads: int) -> "Product":
+        kernel = _shared_by_rows(_normalized(kernel), threads)
         left, right = _operands(kernel)
         height, width, count = _choose_tile(kernel, target)
         columns = min(count * target.lanes, kernel.shape[-1])
@@ -51,12 +54,10 @@ class Product:
             weights = _pack(right, len(kernel.shape), columns, count * target.lanes)
             weights = weights.slice(weights.rank - 1, 0, weights.shape[-1] // unrolled, unrolled)
             kernel = replace(kernel, core=Core("product", (left, weights), kernel.extent))
-        rows = kernel.shape[-3] * kernel.shape[-2]
-        panels_first = weight_bytes > _CACHED_WEIGHT_BYTES or (
-            packed
-            and rows * math.prod(kernel.extent) * left.dtype.itemsize <= _CACHED_WEIGHT_BYTES // 2
-            and weight_bytes >= 16384
-        )
+        # Panels go outermost, and are prefetched, if the weights do not stay in the cache or the rows easily do.
+        row_bytes = math.prod(kernel.shape[-3:-1] + kernel.extent) * left.dtype.itemsize
+        few_rows = packed and row_bytes <= _CACHED_WEIGHT_BYTES // 2 and weight_bytes >= _PREFETCHED_BYTES
+        panels_first = weight_bytes > _CACHED_WEIGHT_BYTES or few_rows
         return Product(kernel, height, width, columns, unrolled, packed, panels_first)
 
     @property
@@ -156,6 +157,20 @@ def _normalized(kernel: Kernel) -> Kernel:
     if left.dtype != F32 and left.strides[-1] != 1 and kernel.extent[-1] > 1:
         return kernel.with_views(kernel.shape, lambda v: v.expand(v.rank) if v.rank > rank else v, (*kernel.extent, 1))
     return kernel
+
+
+def _shared_by_rows(kernel: Kernel, threads: int) -> Kernel:
+    """With a first axis that gives each thread its rows. They then stay in its core's cache from layer to layer."""
+    axis = len(kernel.shape) - (3 if kernel.shape[-3] > 1 else 2)
+    size, share = kernel.shape[axis], -(-kernel.shape[axis] // threads)
+    has_own_rows = any(_operands(kernel)[0].strides[:axis]) and _operands(kernel)[1].buffer.data is None
+    if threads == 1 or has_own_rows or math.prod(kernel.shape[-3:-1]) < threads * _ROWS_PER_THREAD:
+        return kernel
+    step, uneven = divmod(size - share, threads - 1)  # Shares may overlap, as tiles do.
+    if uneven or threads * share > 1.1 * size:
+        return kernel
+    shape = (threads, *kernel.shape[:axis], share, *kernel.shape[axis + 1 :])
+    return kernel.with_views(shape, lambda v: v.slice(axis, 0, share).expand(0, threads, step * v.strides[axis]))
 
 
 def _choose_tile(kernel: Kernel, target: Target) -> tuple[int, int, int]:

@@ -97,3 +97,12 @@ def test_concurrent_batches_while_their_blocks_compile():
     with ThreadPoolExecutor(4) as pool:
         for count, got in zip(counts, pool.map(lambda count: shared.run({"x": x[:count]}), counts), strict=True):
             assert_same_bits(got, {"y": want[:count]})
+
+
+@pytest.mark.parametrize("rows", [3, 32, 45])
+def test_threads_share_batches_too(rows, model, monkeypatch):
+    monkeypatch.setattr(program, "_SHARED_RUN_WORK", 0)
+    for network in (model, load(*perceptron(FLOAT, (1, 64), 512, 96))):
+        ((name, tensor),) = runtime.Session(network).signature().inputs.items()
+        inputs = {name: random_array((rows, *tensor.shape[1:]))}
+        assert_same_bits(runtime.Session(network, threads=2).run(inputs), runtime.Session(network).run(inputs))
