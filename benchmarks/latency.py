@@ -108,7 +108,7 @@ def interleaved(calls: dict[str, Call], seconds: float) -> dict[str, float]:
 
 
 def measure(case: Case, arguments: argparse.Namespace) -> tuple[dict[str, float], float]:
-    """The time of each engine that runs the model, and how far our outputs are from those of the first peer."""
+    """The time of each engine that runs the model, and how far our outputs are from LiteRT's."""
     inputs, path, threads = case.inputs(), str(case.path), arguments.threads
     tier = runtime.OpResolverType.BUILTIN_REF if arguments.reference else runtime.OpResolverType.AUTO
     ours = runtime.Interpreter(path, num_threads=threads, experimental_op_resolver_type=tier)
@@ -124,7 +124,11 @@ def measure(case: Case, arguments: argparse.Namespace) -> tuple[dict[str, float]
             calls[name] = call
         except (RuntimeError, ValueError):
             print(f"{name} cannot run {case.path.name}", file=sys.stderr)
-    return interleaved(calls, arguments.seconds), difference(*results[:2]) if len(results) > 1 else 0.0
+    apart = difference(*results[:2]) if len(results) > 1 else 0.0
+    if apart > arguments.tolerance:  # XNNPACK's own rounding can reorder a detector's boxes.
+        exact = litert.Interpreter(path, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
+        apart = difference(results[0], through_interpreter(exact, case, inputs)())
+    return interleaved(calls, arguments.seconds), apart
 
 
 def main() -> int:

@@ -139,7 +139,7 @@ def zero_of(dtype: np.dtype[Any]) -> Array:
     return np.array(b"" if dtype.hasobject else 0, dtype)
 
 
-def each_index(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
+def each_index(shape: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """Like np.ndindex, which lists every axis before it starts, however long a file says that the axis is."""
     if not shape:
         yield ()
