@@ -3,6 +3,7 @@
 import os
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import runtime
@@ -15,9 +16,11 @@ from tests.support.oracle import random_array
 from tests.support.tiers import assert_same_bits
 
 
-def compiles(folder, seed=0):
+def compiles(folder, shift=0):
     """Whether a new session has to generate code. Its results must be right either way."""
-    model = load(*perceptron(INT8_PER_CHANNEL, (1, 20), 9, seed=seed))
+    (layer,) = perceptron(INT8_PER_CHANNEL, (1, 20), 9)
+    layer.inputs[1].data = np.roll(layer.inputs[1].data, shift)
+    model = load(layer)
     inputs = {"x": random_array((1, 20), "int8")}
     with mock.patch.object(program, "assemble", wraps=program.assemble) as assemble:
         got = runtime.Session(model, cache_dir=folder).run(inputs)
@@ -30,7 +33,7 @@ def test_a_second_session_finds_the_code(tmp_path):
 
 
 def test_models_of_one_architecture_keep_their_own_weights(tmp_path):
-    assert sum(compiles(tmp_path, seed) for seed in range(6)) < 6
+    assert [compiles(tmp_path, shift) for shift in range(3)] == [True, False, False]
 
 
 def test_each_level_has_its_own_code(tmp_path, monkeypatch):
