@@ -16,7 +16,7 @@ def svdf(g: Graph, node: Node) -> Expr:
     source, weights, over_time, state = map(node.input, (0, 1, 2, 4))
     x, matrix, taps = g.stored(source), g.constant(weights)[:, None, None], g.constant(over_time)
     activation = node.options["fused_activation_function"]
-    require(x.rank == taps.ndim == 2 and taps.shape[1] > 1, "its shapes do not fit")
+    require(x.rank == len(weights.shape) == taps.ndim == 2 and taps.shape[1] > 1, "its shapes do not fit")
     rows, (filters, length) = g.reshape(x, (x.shape[0], 1, 1, x.shape[1])), taps.shape
     if x.dtype == F32:
         require(matrix.dtype == taps.dtype == F32 and activation in ("NONE", "RELU"), "its weights or its activation")
