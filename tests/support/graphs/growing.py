@@ -66,10 +66,14 @@ class RandomGraph(Draw):
             else:
                 raise AssertionError(f"the recipe {name} never fits {type}")
             x = next(reversed(self.values))
-        self.add("MAXIMUM" if x.type != "bool" else "LOGICAL_OR", [x, x])  # Views alone are not worth compiling.
+        self.compute_on(x)
         read = {tensor for op in self.ops for tensor in op.inputs}
         self.outputs = [tensor for tensor in self.values if tensor not in read or self.chance(0.1)]
         return self
+
+    def compute_on(self, x):
+        """Arithmetic that changes nothing, since a region of views alone is not worth compiling."""
+        self.add("MAXIMUM" if x.type != "bool" else "LOGICAL_OR", [x, x])
 
     def _attempt(self, name, x):
         before = self.ops.copy(), self.setup.copy(), self.feeds.copy(), self.values.copy()

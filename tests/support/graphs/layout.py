@@ -156,7 +156,7 @@ def shape_arithmetic(g, x):
         g.add("RANK", [x], T((), "int32")),
     )
     g.need(x.shape)
-    g.add("EXPAND_DIMS", [g.add("RESHAPE", [x, g.add("REVERSE_V2", [shape, const([0])])]), rank])
+    g.compute_on(g.add("EXPAND_DIMS", [g.add("RESHAPE", [x, g.add("REVERSE_V2", [shape, const([0])])]), rank]))
 
 
 @recipe((*FLOAT, *WIDE))
