@@ -55,6 +55,9 @@ class KernelStep:
                 for position, tensor in self._variables:
                     context.reserve(tensor.shape, tensor.dtype)
                     arguments[position] = read_variable(tensor, context.state)
+            for x in arguments:
+                if x is not None and not x.size:  # It holds nothing, but kernels make arrays along its other axes.
+                    context.reserve(filter(None, x.shape), np.uint8)
             if resolved.registration.broadcasts and math.prod([x.size for x in arguments]) * 16 > context.free_bytes:
                 context.reserve(np.broadcast_shapes(*(x.shape for x in arguments)), self._dtypes[0])
             if resolved.wants_context:

@@ -135,6 +135,23 @@ def test_the_determinants_of_empty_matrices_are_checked_before_the_allocation(ba
         determinants.run({"x": np.empty((2**20, 0, 0), np.float32)}, limits=MEGABYTE)
 
 
+def test_the_other_axes_of_an_empty_tensor_must_fit(backend):
+    window = {"ksize": [1, 1, 1, 1], "strides": [1, 1, 1, 1], "padding": "SAME"}
+    pooling = session(backend, flex_op("AvgPool", [T((-1, -1, -1, 1), name="x")], [T(name="y")], **window))
+    assert pooling.run({"x": np.empty((0, 99, 99, 1), np.float32)}, limits=MEGABYTE)["y"].shape == (0, 99, 99, 1)
+    with pytest.raises(runtime.MemoryBudgetError, match="1048576 bytes"):
+        pooling.run({"x": np.empty((0, 2**23, 2**23, 1), np.float32)}, limits=MEGABYTE)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "places"), [([7, 3, 7], 10**5, [0, 1, 0]), ([7, 3], 0, [0, 0]), ([], 2**29, [])]
+)
+def test_unique_slices_cost_no_python_object_for_each_column(backend, rows, width, places):
+    outputs = [T(name="values"), T((), "int32", name="places")]
+    uniques = session(backend, flex_op("UniqueV2", [T((-1, -1), name="x"), const([0])], outputs))
+    assert uniques.run({"x": np.float32(rows)[:, None].repeat(width, 1)})["places"].tolist() == places
+
+
 def test_the_taps_of_a_huge_window_are_not_listed_before_the_deadline_is_checked(backend):
     x, pooled = T((1, 1, 1, 1), name="x"), T((1, 1, 1, 1))
     window = {"ksize": [1, 2**31 - 1, 1, 1], "strides": [1, 1, 1, 1], "padding": "SAME"}

@@ -18,9 +18,10 @@ def unique_slices(x: Array, axis: Array | None = None, *, node: Node) -> Sequenc
         values, places = unique(x)
     else:
         along = axis_of(single(axis, "the axis"), x.ndim)
-        # NumPy cannot compare slices of strings, so compare the numbers that stand for the elements.
+        # Numbers stand for the elements, and the bytes of those numbers for a slice.
         codes = np.moveaxis(unique(x.ravel())[1].reshape(x.shape), along, 0)
-        places = unique(np.unique(codes, return_inverse=True, axis=0)[1].ravel())[1]
+        rows = np.ascontiguousarray(codes.reshape(len(codes), -1)) if x.size else np.zeros((len(codes), 1), np.uint8)
+        places = unique(np.unique(rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel(), return_inverse=True)[1])[1]
         values = x.take(np.unique(places, return_index=True)[1], along)
     return (values, places, np.bincount(places)) if "Counts" in node.name else (values, places)
 
