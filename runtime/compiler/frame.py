@@ -59,7 +59,7 @@ class Frame:
                 array.ctypes.data,
                 self._arena.ctypes.data + port.offset,
                 array.nbytes // count,
-                port.strides[0] * (block > 1),
+                port.strides[0] if block > 1 else 0,
             ]
             for array, port in zip([*inputs, *outputs], self.program.ports, strict=True)
         ]

@@ -61,3 +61,11 @@ def test_rows_of_a_model_that_compiles_in_part():
 def test_rows_need_not_be_contiguous():
     session, x = runtime.Session(load(*perceptron(FLOAT, (1, 20), 30))), random_array((20, 9)).T[::-1]
     assert_same_bits(session.run({"x": x}), session.run({"x": x.copy()}))
+
+
+def test_rows_that_each_give_a_scalar():
+    scalar = T(())
+    model = load(Op("RESHAPE", [T((1,), name="x"), const(np.int32([]))], [scalar]), Op("NEG", [scalar], [T(name="y")]))
+    with numpy_calls() as called:
+        assert runtime.Session(model).run({"x": [1, 2]})["y"].tolist() == [-1, -2]
+    assert not called
