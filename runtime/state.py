@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.errors import InputError
+from runtime.errors import ExecutionError, InputError
 from runtime.graph import DTYPES, Array
 
 _FORMAT = 1
@@ -61,7 +61,9 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
             return ["tuple", [_encode(item, arrays) for item in value]]
         case Mapping():
             return ["dict", [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]]
-    return value
+        case None | int() | float() | str():
+            return value
+    raise ExecutionError(f"the state holds a {type(value).__name__}, which cannot be saved")
 
 
 def _decode(tree: Any, arrays: Mapping[str, Array]) -> Any:

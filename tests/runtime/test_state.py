@@ -5,7 +5,8 @@ import pytest
 
 import runtime
 from runtime.graph import DTYPES
-from tests.support.models import build
+from tests.support.flex import DType, flex_op
+from tests.support.models import T, build, const
 from tests.support.stateful import accumulator
 
 
@@ -33,6 +34,14 @@ def test_a_saved_state_carries_on_in_another_session():
     state = first.new_state()
     first.run({"x": [5.0]}, "add", state=state)
     assert second.run({"x": [1.0]}, "add", state=runtime.State.from_bytes(state.to_bytes()))["total"] == 16
+
+
+def test_a_state_that_holds_a_tensor_array_says_that_it_cannot_be_saved():
+    making = flex_op("TensorArrayV3", [const(1)], [T((), "resource", variable=True), T()], dtype=DType("float32"))
+    session = runtime.Session(runtime.load(build(making)))
+    session.run({}, state=(state := session.new_state()))
+    with pytest.raises(runtime.ExecutionError, match="holds a TensorArray"):
+        state.to_bytes()
 
 
 def archive(**arrays):
