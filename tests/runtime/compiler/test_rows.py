@@ -9,7 +9,7 @@ from tests.support.layers import FLOAT, HYBRID_PER_CHANNEL, INT8_PER_CHANNEL, IN
 from tests.support.models import Op, T, const
 from tests.support.networks import convolutions, load, perceptron
 from tests.support.oracle import random_array
-from tests.support.tiers import assert_same_bits, hostile_memory, numpy_calls
+from tests.support.tiers import assert_same_bits, hostile_memory, left_on_numpy, numpy_calls
 
 
 def assert_rows_stand_alone(session, inputs, counts):
@@ -66,6 +66,5 @@ def test_rows_need_not_be_contiguous():
 def test_rows_that_each_give_a_scalar():
     scalar = T(())
     model = load(Op("RESHAPE", [T((1,), name="x"), const(np.int32([]))], [scalar]), Op("NEG", [scalar], [T(name="y")]))
-    with numpy_calls() as called:
-        assert runtime.Session(model).run({"x": [1, 2]})["y"].tolist() == [-1, -2]
-    assert not called
+    assert not left_on_numpy(model)
+    assert runtime.Session(model).run({"x": [1, 2]})["y"].tolist() == [-1, -2]
