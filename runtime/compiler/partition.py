@@ -1,6 +1,6 @@
 """Splits steps, for given input shapes, into a region that compiles, NumPy steps after it, and the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ from runtime.compiler.ir.views import View
 from runtime.compiler.lowering.graph import RULES, TYPES, Graph, held_type, to_port
 from runtime.errors import Error
 from runtime.executor import KernelStep
-from runtime.graph import Tensor
+from runtime.graph import Array, Tensor
 from runtime.plan import folded
 from runtime.resolver import KERNEL_FAULTS
 
@@ -37,6 +37,12 @@ class Partition:
             step for step in self.lowered if not all(t in self.graph.known for t in step.outputs) or step.stateful
         ]
         return any(step.node.code not in _MOVES for step in computed)
+
+    def certain(self, tensors: Iterable[Tensor]) -> dict[Tensor, Array]:
+        """The values of those that are known outside the region too, which alone checks its variables' shapes."""
+        reads_variables = any(variable.reader for variable in self.graph.variables.values())
+        known = self.graph.given if reads_variables else self.graph.known
+        return {tensor: known[tensor] for tensor in tensors if tensor in known}
 
 
 def obstacle(step: KernelStep) -> str | None:

@@ -91,15 +91,14 @@ class Specializer:
         outputs = [tensor for tensor in self.outputs if tensor in made]
         if self._depth >= _MAX_REGIONS:
             return Routine(part.rest, inputs, outputs)
-        known = {tensor: part.graph.known[tensor] for tensor in inputs if tensor in part.graph.known}
-        return Specializer(self._compilation, part.rest, inputs, outputs, known, self._depth + 1)
+        return Specializer(self._compilation, part.rest, inputs, outputs, part.certain(inputs), self._depth + 1)
 
     def _build(self, key: Shapes) -> Routine:
         part = self._partition(key)
         later = [*map(self._with_loop, part.refused), *filter(None, [self._following(part)])]
         wanted = {*self.outputs, *(tensor for step in later for tensor in step.inputs)}
         results = [tensor for step in part.lowered for tensor in step.outputs if tensor in wanted]
-        known = {tensor: part.graph.known[tensor] for tensor in results if tensor in part.graph.known}
+        known = part.certain(results)
         steps: list[Step] = [Constants(known)] if known else []
         if part.lowered:
             outputs = [tensor for tensor in results if tensor not in known]

@@ -90,6 +90,23 @@ def test_a_variable_that_is_not_of_its_declared_shape():
     assert run(with_variables(ops, [new], total=[1.0, 3.0]), [], "compiled", steps=3)[0].tolist() == [8, 24]
 
 
+@pytest.mark.parametrize(("initial", "size"), [([5.0], 1), ([5.0, 6.0, 7.0], 3)])
+def test_the_shape_of_a_variable_is_not_taken_from_its_declaration(initial, size):
+    value, sums, shape, filled = T((1,)), T((1,)), T((1,), "int32"), T((1,))
+
+    def ops(handle):
+        return [
+            Op("READ_VARIABLE", [handle], [value]),
+            Op("SHAPE", [value], [shape], options("ShapeOptions", out_type="int32")),
+            Op("CUMSUM", [value, const(0)], [sums]),  # It has no compiled form, so what follows is a second region.
+            Op("REDUCE_MAX", [sums, const([0])], [largest := T(())]),
+            Op("FILL", [shape, largest], [filled]),
+        ]
+
+    got = run(with_variables(ops, [shape, filled], total=initial), [], "compiled")
+    assert [x.tolist() for x in got] == [[size], [sum(initial)] * size]
+
+
 @pytest.mark.parametrize("tier", ["compiled", "reference"])
 def test_a_variable_that_is_an_input_takes_the_caller_s_value(tier):
     x = T((2,), variable=True)
