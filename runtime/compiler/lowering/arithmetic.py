@@ -87,6 +87,8 @@ def integer_sums(
     shift = max(high - 127, 0) + min(low + 128, 0)
     if not g.target.has_byte_dot or high - low > 255 or (shift and weights.shape[3] != x.shape[3]):
         centred = g.store((x.astype(I32) - zero).astype(I16))
+        if 4 * int(largest) < 2**31 and (tile := winograd.best_tile(centred, weights, window)):
+            return winograd.convolve(g, centred, weights, window, tile), None, nothing
         return contract(g, patches(g, centred, window, 0), weights), None, nothing
     seen = patches(g, x, window, fill)
     sums: Expr = contract(g, seen, weights - shift if shift else weights)

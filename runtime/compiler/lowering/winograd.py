@@ -1,8 +1,10 @@
-"""3x3 float convolutions by Winograd's minimal filtering, which trades multiplications for additions and memory.
+"""3x3 convolutions by Winograd's minimal filtering, which trades multiplications for additions and memory.
 
 A tile of m by m outputs needs (m + 2) squared products for each pair of channels, in place of 9 m squared.
+Tiles of 2 take only sums, differences and halves, so for integers they are exact.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache, reduce
 
@@ -19,6 +21,7 @@ from runtime.kernels.windows import Window
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 #: Costs, in multiply-adds: of fetching one weight from beyond the second-level cache, and of transforming one value.
 _WEIGHT_COST, _TRANSFORM_COST = 6, 22
+_LEAST_INTEGER_PIXELS = 64
 
 
 def best_tile(x: View, weights: Array, window: Window) -> int | None:
@@ -37,7 +40,10 @@ def best_tile(x: View, weights: Array, window: Window) -> int | None:
         per_plane = outputs * channels * (max(tiles, 8) + _WEIGHT_COST) + tiles * (outputs + channels) * _TRANSFORM_COST
         return (size + 2) ** 2 * per_plane
 
-    return min([None, *_POINTS], key=cost)
+    if x.dtype == F32:
+        return min([None, *_POINTS], key=cost)
+    # On a small image the gain is not worth weights of nearly four times their size in the file.
+    return min([None, 2], key=cost) if math.prod(window.output) >= _LEAST_INTEGER_PIXELS else None
 
 
 @cache
@@ -88,27 +94,33 @@ def _write_transformed(g: Graph, target: View, source: View, matrix: Array) -> N
     g.write_all([view for column in zip(*_squares(target), strict=True) for view in column], values)
 
 
-def convolve(g: Graph, x: View, weights: Array, window: Window, size: int) -> View:
+def convolve(g: Graph, x: View, weights: Array, window: Window, size: int) -> Expr:
+    """Integers are int16 of at most 13 bits, and give int32. Four times a result must fit in that."""
     for_inputs, for_weights, for_outputs = _matrices(size)
+    if x.dtype != F32:
+        for_weights = 2 * for_weights  # No halves; along two axes, results come out four times too large.
     span, outputs, channels = size + 2, len(weights), x.shape[3]
     grid = (x.shape[0], *(-(-length // size) for length in window.output))
     widths = [
         (before, after + -length % size) for (before, after), length in zip(window.padding, window.output, strict=True)
     ]
-    x = g.pad(x, [(0, 0), *widths, (0, 0)], 0.0)
+    x = g.pad(x, [(0, 0), *widths, (0, 0)], 0)
     batch, y, column, channel = x.strides
     tiles = x.restrided((*grid, span, span, channels), (batch, y * size, column * size, y, column, channel))
 
     # A gap between tiles keeps those that are multiplied together out of each other's cache sets.
-    planes = g.empty((*grid, span * span * channels + 16), F32).slice(3, 0, span * span * channels)
+    planes = g.empty((*grid, span * span * channels + 64 // x.dtype.itemsize), x.dtype).slice(
+        3, 0, span * span * channels
+    )
     _write_transformed(g, g.reshape(planes, tiles.shape), tiles, for_inputs)
     spread = np.kron(for_weights, for_weights).astype(F32) @ weights.transpose(1, 2, 0, 3).reshape(9, -1)
     left = g.reshape(planes, (*grid, span * span, 1, channels))
-    products = g.product(left, constant(spread.reshape(span * span, outputs, channels)))
+    products = g.product(left, constant(spread.astype(x.dtype, copy=False).reshape(span * span, outputs, channels)))
 
-    result = g.empty((grid[0], grid[1], size, grid[2], size, outputs), F32)
+    result = g.empty((grid[0], grid[1], size, grid[2], size, outputs), products.dtype)
     _write_transformed(
         g, result.transpose((0, 1, 3, 2, 4)), g.reshape(products, (*grid, span, span, outputs)), for_outputs
     )
     image = g.reshape(result, (grid[0], grid[1] * size, grid[2] * size, outputs))
-    return image.slice(1, 0, window.output[0]).slice(2, 0, window.output[1])
+    image = image.slice(1, 0, window.output[0]).slice(2, 0, window.output[1])
+    return image if x.dtype == F32 else image >> 2

@@ -92,3 +92,14 @@ def test_a_huge_factor_saturates(name):
     got, want = both_tiers(name, x, other, gives=T((), "int8", 1e-3))
     np.testing.assert_array_equal(got, want)
     assert (want[:128, 1:] == -128).all()
+
+
+@pytest.mark.parametrize("channels", [1840, 1850])
+def test_sums_of_an_integer_3x3_convolution_around_a_quarter_of_int32(level, channels):
+    """Winograd's method, which gives four times the sum, can take the first of these and not the second."""
+    weights = np.full((64, 3, 3, channels), 127, np.int8)
+    weights[::2] *= -1
+    x = fed(np.full((1, 10, 10, channels), 127, np.int8), scale=1.0, zero_point=-128)
+    window = options("Conv2DOptions", stride_h=1, stride_w=1, padding="VALID")
+    got, _ = both_tiers("CONV_2D", x, const(weights, scale=1.0), gives=T((), "int8", 2.0**23), options=window)
+    np.testing.assert_array_equal(got, np.broadcast_to([-64, 64] * 32, (1, 8, 8, 64)))
