@@ -28,11 +28,11 @@ class State:
         return State(self._values)
 
     def to_bytes(self) -> bytes:
-        """An .npz archive with no pickles in it."""
-        arrays: dict[str, Any] = {}
-        tree = json.dumps({"format": _FORMAT, "values": _encode(self._values, arrays)})
+        """An .npz archive with no pickles in it: a tree as JSON, and the bytes of all its arrays in one block."""
+        block = bytearray()
+        tree = json.dumps({"format": _FORMAT, "values": _encode(self._values, block)})
         archive = io.BytesIO()
-        np.savez(archive, tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
+        np.savez(archive, tree=np.frombuffer(tree.encode(), np.uint8), block=np.frombuffer(block, np.uint8))
         return archive.getvalue()
 
     @classmethod
@@ -42,41 +42,41 @@ class State:
                 tree = json.loads(arrays["tree"].tobytes())
                 if tree["format"] != _FORMAT:
                     raise ValueError(f"it has format {tree['format']}")
-                return cls(_decode(tree["values"], arrays))
+                return cls(_decode(tree["values"], arrays["block"]))
         except (ValueError, LookupError, TypeError, OSError, EOFError, RecursionError, zipfile.BadZipFile) as error:
             raise InputError(f"these bytes are not a saved state ({error})") from None
 
 
-def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+def _encode(value: Any, block: bytearray) -> Any:
     match value:
         case np.ndarray() if value.dtype.hasobject:
-            return ["objects", value.shape, [_encode(item, arrays) for item in value.flat]]
+            return ["objects", value.shape, [_encode(item, block) for item in value.flat]]
         case np.ndarray() | np.generic():
-            key = str(len(arrays))
-            arrays[key] = np.frombuffer(value.tobytes(), np.uint8)
-            return ["array" if isinstance(value, np.ndarray) else "scalar", value.shape, value.dtype.name, key]
+            kind, start = "array" if isinstance(value, np.ndarray) else "scalar", len(block)
+            block += value.tobytes()
+            return [kind, value.shape, value.dtype.name, start, len(block)]
         case bytes():
             return ["bytes", value.decode("latin-1")]
         case tuple() | list():
-            return ["tuple", [_encode(item, arrays) for item in value]]
+            return ["tuple", [_encode(item, block) for item in value]]
         case Mapping():
-            return ["dict", [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]]
+            return ["dict", [[_encode(key, block), _encode(item, block)] for key, item in value.items()]]
         case None | int() | float() | str():
             return value
     raise ExecutionError(f"the state holds a {type(value).__name__}, which cannot be saved")
 
 
-def _decode(tree: Any, arrays: Mapping[str, Array]) -> Any:
+def _decode(tree: Any, block: Array) -> Any:
     match tree:
         case ["objects", shape, items]:
-            return np.fromiter((_decode(item, arrays) for item in items), object).reshape(shape)
-        case ["array" | "scalar" as kind, shape, type, key]:
-            array = arrays[key].view(DTYPES[type]).reshape(shape)
+            return np.fromiter((_decode(item, block) for item in items), object).reshape(shape)
+        case ["array" | "scalar" as kind, shape, type, start, end]:
+            array = block[start:end].copy().view(DTYPES[type]).reshape(shape)
             return array if kind == "array" else array[()]
         case ["bytes", str(text)]:
             return text.encode("latin-1")
         case ["tuple", items]:
-            return tuple(_decode(item, arrays) for item in items)
+            return tuple(_decode(item, block) for item in items)
         case ["dict", pairs]:
-            return {_decode(key, arrays): _decode(item, arrays) for key, item in pairs}
+            return {_decode(key, block): _decode(item, block) for key, item in pairs}
     return tree

@@ -44,6 +44,13 @@ def test_a_state_that_holds_a_tensor_array_says_that_it_cannot_be_saved():
         state.to_bytes()
 
 
+def test_many_small_arrays_cost_few_bytes_each():
+    values = {"queue": tuple(np.int32([n]) for n in range(1000))}
+    saved = runtime.State(values).to_bytes()
+    assert len(saved) < 60_000
+    np.testing.assert_array_equal(runtime.State.from_bytes(saved)._values["queue"], values["queue"])
+
+
 def archive(**arrays):
     saved = io.BytesIO()
     np.savez(saved, **arrays)
