@@ -6,10 +6,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from runtime.errors import UnsupportedError
-from runtime.graph import Array, Tensor
+from runtime.graph import Array, Node, Tensor
 from runtime.kernels.quantization import integer_range, round_away
 
 _RANGES = {"RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
+
+
+def binary_activation(node: Node) -> str:
+    """Only these element-wise operators fuse one. The others ignore it in a table of options that is not theirs."""
+    return str(node.options["fused_activation_function"]) if node.name in ("ADD", "SUB", "MUL", "DIV") else "NONE"
 
 
 def activation_range(activation: str) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from runtime.graph import Array, Node, Tensor
-from runtime.kernels.activation import quantized_range
+from runtime.kernels.activation import binary_activation, quantized_range
 from runtime.kernels.fixed_point import quantize_multiplier, rescale
 from runtime.registry import Kernel
 
@@ -31,7 +31,7 @@ def unary_kernel(node: Node, formula: Formula) -> Kernel:
 
 
 def binary_kernel(node: Node, formula: Formula) -> Kernel:
-    evaluate = _on_stored_values(node, formula, node.options["fused_activation_function"])
+    evaluate = _on_stored_values(node, formula, binary_activation(node))
     first, second = node.input(0).dtype, node.input(1).dtype
     bytewise = first.itemsize == second.itemsize == 1
 

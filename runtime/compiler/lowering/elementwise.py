@@ -14,6 +14,7 @@ from runtime.compiler.lowering.graph import Graph, activated, bias_of, held_type
 from runtime.compiler.lowering.quantized_arithmetic import quantized_binary
 from runtime.compiler.lowering.tables import as_function
 from runtime.graph import Node
+from runtime.kernels.activation import binary_activation
 from runtime.kernels.operands import is_quantized
 
 _UNARY: Mapping[str, Callable[[Expr], Expr]] = {
@@ -106,7 +107,7 @@ def binary(g: Graph, node: Node) -> Expr:
         return quantized_binary(g, node)
     a, b = g.stored(node.input(0)), g.stored(node.input(1))
     require(a.dtype == F32 or (a.dtype.itemsize >= 4 and node.name != "DIV"), f"it has no compiled form for {a.dtype}")
-    return activated(_BINARY[node.name](a, b), node.options["fused_activation_function"])
+    return activated(_BINARY[node.name](a, b), binary_activation(node))
 
 
 @lowers("ADD_N")

@@ -9,6 +9,7 @@ from runtime.compiler.lowering.fixed_point import rounding_shift_right, saturate
 from runtime.compiler.lowering.graph import Graph, held, held_zero, require
 from runtime.compiler.lowering.tables import as_function, every_value, look_up
 from runtime.graph import Array, Node, Tensor
+from runtime.kernels.activation import binary_activation
 from runtime.kernels.builtin.quantized_arithmetic import shifts_to_output_scale
 
 
@@ -30,9 +31,7 @@ def quantized_binary(g: Graph, node: Node) -> Expr:
     require(bytewise or first.zero_point == 0, "its 16-bit input has a zero point")
     if bytewise and node.name in ("ADD", "SUB") and (linear := _as_linear(g, node)):
         return linear
-    return saturated(
-        _steps(node, centred(g, first), centred(g, second)), output, node.options["fused_activation_function"]
-    )
+    return saturated(_steps(node, centred(g, first), centred(g, second)), output, binary_activation(node))
 
 
 def _steps(node: Node, a: Expr, b: Expr) -> Expr:

@@ -103,3 +103,13 @@ def test_sums_of_an_integer_3x3_convolution_around_a_quarter_of_int32(level, cha
     window = options("Conv2DOptions", stride_h=1, stride_w=1, padding="VALID")
     got, _ = both_tiers("CONV_2D", x, const(weights, scale=1.0), gives=T((), "int8", 2.0**23), options=window)
     np.testing.assert_array_equal(got, np.broadcast_to([-64, 64] * 32, (1, 8, 8, 64)))
+
+
+@pytest.mark.parametrize("type", ["float32", "int8"])
+@pytest.mark.parametrize(("name", "want"), [("PRELU", [-6, 1]), ("SQUARED_DIFFERENCE", [25, 4])])
+def test_an_activation_in_another_operator_s_options_is_ignored(name, want, type):
+    scale = {"scale": 1.0} if type == "int8" else {}
+    operands = fed(np.array([-2, 1], type), **scale), fed(np.array([3, 3], type), **scale)
+    foreign = options("AddOptions", fused_activation_function="RELU6")
+    for result in both_tiers(name, *operands, gives=T((), type, **scale), options=foreign):
+        assert result.tolist() == want
