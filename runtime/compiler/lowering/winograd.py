@@ -108,10 +108,9 @@ def convolve(g: Graph, x: View, weights: Array, window: Window, size: int) -> Ex
     batch, y, column, channel = x.strides
     tiles = x.restrided((*grid, span, span, channels), (batch, y * size, column * size, y, column, channel))
 
-    # A gap between tiles keeps those that are multiplied together out of each other's cache sets.
-    planes = g.empty((*grid, span * span * channels + 64 // x.dtype.itemsize), x.dtype).slice(
-        3, 0, span * span * channels
-    )
+    # A cache line between tiles keeps those that are multiplied together out of each other's cache sets.
+    length, gap = span * span * channels, 64 // x.dtype.itemsize
+    planes = g.empty((*grid, length + gap), x.dtype).slice(3, 0, length)
     _write_transformed(g, g.reshape(planes, tiles.shape), tiles, for_inputs)
     spread = np.kron(for_weights, for_weights).astype(F32) @ weights.transpose(1, 2, 0, 3).reshape(9, -1)
     left = g.reshape(planes, (*grid, span * span, 1, channels))
